@@ -1,0 +1,3 @@
+"""The tasks that run code in a sandbox, by name."""
+
+TASKS: dict[str, str] = {}

@@ -1,0 +1,176 @@
+"""The runner that training, evaluation and users' own trainers share."""
+
+import copy
+from collections.abc import Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
+
+import gymnasium as gym
+
+from textenvs.base import Step
+from textenvs.errors import InputError, ToolError, whole_number
+from textenvs.registry import EnvSource, make_env, task_of
+from textenvs.rng import Rng
+
+TRIES = 3
+MAX_DROPPED_SHARE = 0.05
+
+
+class Policy(Protocol):
+    """Chooses actions for many episodes at once. None gives an episode up, as when it outgrows a context.
+
+    A policy may also define `begin(episodes)`, which `Episodes.run` calls with each new batch.
+    """
+
+    def act(self, episode_ids: Sequence[int], observations: Sequence[Any]) -> Sequence[Any]: ...
+
+
+@dataclass(slots=True)
+class Episode:
+    """What has happened so far. `observations[t]` and `state_keys[t]` came before `actions[t]`."""
+
+    id: int
+    group: int
+    seed: int
+    index: int | None
+    env: Any = field(repr=False)
+    observations: list[Any]
+    state_keys: list[Hashable] = field(default_factory=list, repr=False)
+    actions: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    infos: list[dict[str, Any]] = field(default_factory=list)
+    terminated: bool = False
+    truncated: bool = False
+    error: str | None = None  # set if a ToolError dropped the episode, which then has no score
+
+    @property
+    def done(self) -> bool:
+        return self.terminated or self.truncated or self.error is not None
+
+    @property
+    def success(self) -> bool:
+        return self.terminated and bool(self.infos[-1].get("success"))
+
+    @property
+    def total_reward(self) -> float:
+        return sum(self.rewards, 0.0)
+
+
+class Episodes:
+    """Many live episodes, in groups that share a problem. Any subset can be stepped, and nothing resets by itself.
+
+    Ids count up from 0 and are not used again after a reset. With `state_keys=True`, each turn's key is recorded.
+    """
+
+    def __init__(
+        self, env: EnvSource, problems: int = 64, group: int = 1, *, state_keys: bool = False, workers: int = 32
+    ) -> None:
+        self.env: gym.Env = make_env(env)
+        self.problems = whole_number("problems", problems, 1, 2**20)
+        self.group = whole_number("group", group, 1, 2**16)
+        self.started = self.dropped = 0
+        self._records_keys = state_keys
+        self._episodes: dict[int, Episode] = {}
+        self._live: dict[int, Episode] = {}
+        workers = whole_number("workers", workers, 1, 1_024)
+        self._threads = ThreadPoolExecutor(workers) if task_of(self.env).waits_on_tools else None
+
+    @property
+    def live(self) -> list[int]:
+        """The ids of the episodes that haven't ended."""
+        return list(self._live)
+
+    def __getitem__(self, episode_id: int) -> Episode:
+        return self._episodes[episode_id]
+
+    def all(self) -> list[Episode]:
+        return list(self._episodes.values())
+
+    def reset(self, seed: int | Sequence[int] = 0, indices: Sequence[int] | None = None) -> list[Any]:
+        """Start a batch and return its first observations.
+
+        One seed draws `problems` problems; a list gives each problem its own. `indices` picks rows of `data=`.
+        """
+        if not isinstance(seed, Sequence):
+            rng = Rng("batch", whole_number("seed", seed, 0, 2**128))
+            seed = [rng.seed() for _ in range(self.problems if indices is None else len(indices))]
+        self._leave_all()
+        self._episodes = {}
+        rows: Sequence[int | None] = [None] * len(seed) if indices is None else indices
+        for group, (problem_seed, index) in enumerate(zip(seed, rows, strict=True)):
+            first = copy.deepcopy(self.env)
+            observation, _ = first.reset(seed=problem_seed, options=None if index is None else {"index": index})
+            for env in (first, *(copy.deepcopy(first) for _ in range(self.group - 1))):
+                self._episodes[self.started] = Episode(self.started, group, problem_seed, index, env, [observation])
+                self.started += 1
+        self._live = dict(self._episodes)
+        return [episode.observations[0] for episode in self._episodes.values()]
+
+    def step(self, episode_ids: Sequence[int], actions: Sequence[Any]) -> list[Step | None]:
+        """Step these episodes. Each gives Gymnasium's five values, or None if it was dropped or given up."""
+        if len(actions) != len(episode_ids):
+            raise InputError(f"Got {len(actions)} actions for {len(episode_ids)} episodes.")
+        if len(self._live.keys() & episode_ids) != len(episode_ids):
+            raise InputError("Each id must be that of a live episode, and be given once.")
+        episodes = [self._live[episode_id] for episode_id in episode_ids]
+        steps = list((self._threads.map if self._threads else map)(self._advance, episodes, actions))
+        error = None
+        for episode in episodes:
+            if episode.done:
+                del self._live[episode.id]
+                if not episode.terminated:
+                    task_of(episode.env).leave_episode()
+                self.dropped += episode.error is not None
+                error = episode.error or error
+        if error and self.dropped > MAX_DROPPED_SHARE * self.started:
+            raise ToolError(f"{self.dropped} of {self.started} episodes were lost to a broken tool or grader: {error}")
+        return steps
+
+    def _advance(self, episode: Episode, action: Any) -> Step | None:
+        if action is None:
+            episode.truncated = True
+            return None
+        key = episode.env.unwrapped.state_key() if self._records_keys else None
+        for _ in range(TRIES):  # a step that raises changes nothing, so this is the episode tried again
+            try:
+                step = episode.env.step(action)
+                break
+            except ToolError as error:
+                failure = str(error) or repr(error)
+        else:
+            episode.error = failure
+            return None
+        observation, reward, episode.terminated, episode.truncated, info = step
+        if self._records_keys:
+            episode.state_keys.append(key)
+        episode.actions.append(action)
+        episode.observations.append(observation)
+        episode.rewards.append(float(reward))
+        episode.infos.append(info)
+        return step
+
+    def run(self, policy: Policy, seed: int | Sequence[int] = 0, indices: Sequence[int] | None = None) -> list[Episode]:
+        """Play a new batch to its end. Dropped episodes are returned too, with `error` set."""
+        self.reset(seed, indices)
+        if hasattr(policy, "begin"):
+            policy.begin(self)
+        while ids := self.live:
+            self.step(ids, policy.act(ids, [episode.observations[-1] for episode in self._live.values()]))
+        return self.all()
+
+    def _leave_all(self) -> None:
+        for episode in self._live.values():
+            task_of(episode.env).leave_episode()
+        self._live = {}
+
+    def close(self) -> None:
+        self._leave_all()
+        if self._threads:
+            self._threads.shutdown()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

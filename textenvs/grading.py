@@ -1,0 +1,115 @@
+"""Deciding whether an answer is the gold one."""
+
+import re
+import unicodedata
+from fractions import Fraction
+from functools import lru_cache
+
+from textenvs.replies import MAX_ANSWER, braced, extract_answer, marked_answer, without_thinking
+
+EXTRACTORS = ("strict", "last_number")
+_MAX_NUMBER = 1_000  # characters
+
+# Not NFKC, which would turn 5³ into 53.
+_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans("−–’“”", '--\'""')
+_WRAPPER = re.compile(r"\\(?:boxed|text|textbf|mathrm|mathbf|mbox)\{")
+_DELIMITERS = (("$$", "$$"), ("$", "$"), ("\\(", "\\)"), ("\\[", "\\]"), ("**", "**"), ('"', '"'), ("`", "`"))
+_LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mbox)\{([^{}]*)\}")
+_LATEX_PLAIN = {"{,}": ",", "\\!": "", "\\,": " ", "\\;": " ", "\\ ": " ", "~": " ", "\\$": "$", "\\%": "%"}
+_LATEX_PLAIN |= {"^{\\circ}": "°", "^\\circ": "°", "\\dfrac": "\\frac", "\\tfrac": "\\frac"}
+
+_DECIMAL = r"(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)"
+_NUMBER = re.compile(
+    rf"""(?P<sign>[+-]?)\ ?[$€£¥₹]?\ ?(?P<inner_sign>[+-]?)
+    (?: \\frac\{{(?P<top>-?{_DECIMAL})\}}\{{(?P<bottom>-?{_DECIMAL})\}}
+      | (?P<value>{_DECIMAL}(?:[eE][+-]?\d{{1,3}})?)(?:\ ?/\ ?(?P<divisor>{_DECIMAL}))? )
+    (?P<unit>.*)""",
+    re.VERBOSE | re.ASCII,
+)
+_ANY_NUMBER = re.compile(rf"(?:(?<![\w)])-)?{_DECIMAL}(?:/{_DECIMAL})?", re.ASCII)
+_UNIT = re.compile(
+    r"(?: ?(?:[%$€£¥₹元个]|°[cf]?|[kcm]m|[km]g|ml|mph|ft|lbs?|oz)"
+    r"| (?:square |cubic |sq )?(?P<word>[a-z]{2,}|[mgshl]))(?:\^[23]|[²³])?(?:(?:/| per )[a-z]+)?"
+)
+# After a number, these change its value or hedge it, so they are not units.
+_NOT_A_UNIT = re.compile(
+    r"(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|(?:twen|thir|for|fif|six|seven"
+    r"|eigh|nine)ty\w*|hundred|thousand|\w+illion|dozen|lakh|crore|grand|mn|bn|half|halve|third|\w+th(?<!month)"
+    r"|squared|cubed|factorial|pi|sqrt|root|plus|minus|negative|or|and|not|no|wrong|incorrect|false|maybe|ish"
+    r"|more|less|fewer|am|pm|bce?|[a-z]?[xyz]+)s?"
+)
+
+
+def _unwrap(answer: str) -> str:
+    """Drop what only dresses an answer up: maths delimiters, a box, bold, quotes, a full stop."""
+    text = " ".join(answer.translate(_TO_ASCII).split())
+    for _ in range(8):
+        text = text.strip()
+        if not text.endswith(".."):
+            text = text.removesuffix(".").removesuffix("。")
+        wrapper = _WRAPPER.match(text)
+        if wrapper and braced(text, wrapper.end()) == text[wrapper.end() : -1]:
+            text = text[wrapper.end() : -1]
+            continue
+        for left, right in _DELIMITERS:
+            if len(text) > len(left + right) and text.startswith(left) and text.endswith(right):
+                text = text[len(left) : -len(right)]
+                break
+        else:
+            break
+    return text
+
+
+def _is_unit(text: str) -> bool:
+    unit = _UNIT.fullmatch(text.lower())
+    return unit is not None and not _NOT_A_UNIT.fullmatch(unit["word"] or "")
+
+
+def parse_number(answer: str) -> Fraction | None:
+    """Return the exact value of an answer that is one number, with at most a currency sign and a plain unit."""
+    if len(answer) > _MAX_NUMBER:
+        return None
+    if answer.isascii() and answer.isdigit():
+        return Fraction(int(answer))
+    text = _unwrap(answer)
+    if "\\" in text or "{" in text:
+        text = _LATEX_TEXT.sub(r" \1", text)
+        for latex, plain in _LATEX_PLAIN.items():
+            text = text.replace(latex, plain)
+        text = " ".join(text.split())
+    number = _NUMBER.fullmatch(text)
+    if not number or (number["sign"] and number["inner_sign"]) or (number["unit"] and not _is_unit(number["unit"])):
+        return None
+    top = Fraction((number["top"] or number["value"]).replace(",", ""))
+    bottom = Fraction((number["bottom"] or number["divisor"] or "1").replace(",", ""))
+    sign = -1 if "-" in (number["sign"], number["inner_sign"]) else 1
+    return sign * top / bottom if bottom else None
+
+
+def _plain_text(answer: str) -> str:
+    text = unicodedata.normalize("NFC", _unwrap(answer))
+    return text.replace("\\dfrac", "\\frac") if "\\" in text else text.casefold()  # \Delta isn't \delta
+
+
+@lru_cache(maxsize=4096)
+def _meaning(answer: str) -> Fraction | str:
+    number = parse_number(answer)
+    return _plain_text(answer) if number is None else number
+
+
+def same_answer(answer: str, gold: str) -> bool:
+    """Numbers compare exactly; text ignores letter case and spacing. An empty answer is never right."""
+    return len(answer) <= MAX_ANSWER and _meaning(answer) == _meaning(gold) != ""
+
+
+def read_answer(reply: str, extract: str = "strict") -> str:
+    """Return the reply's answer. With `extract="last_number"`, an unmarked reply gives its last number."""
+    if extract == "last_number" and marked_answer(reply) is None:
+        ending = without_thinking(reply)[-MAX_ANSWER:].translate(_TO_ASCII)
+        return next(reversed(_ANY_NUMBER.findall(ending)), "")
+    return extract_answer(reply)
+
+
+def grade(reply: str, gold: str, extract: str = "strict") -> bool:
+    """Return whether the reply's answer is `gold`."""
+    return same_answer(read_answer(reply, extract), gold)

@@ -1,0 +1,81 @@
+"""Reading a reply: its thinking, its answer and its tool call. All of it takes linear time."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+MAX_ANSWER = 10_000
+_THINK_TAG = re.compile(r"(</?think>)")
+_BRACE = re.compile(r"\\[\\{}]|[{}]")
+_BOXED = "\\boxed{"
+
+
+class Tool(NamedTuple):
+    """A tool with one text argument, called as `<name>text</name>`."""
+
+    name: str
+    description: str
+    argument: str
+
+    def call(self, text: str) -> str:
+        return f"<{self.name}>{text}</{self.name}>"
+
+
+def without_thinking(reply: str) -> str:
+    if "think>" not in reply:
+        return reply
+    said: list[str] = []
+    thinking = False
+    for piece in _THINK_TAG.split(reply):
+        if piece == "<think>":
+            thinking = True
+        elif piece == "</think>":
+            if not thinking:  # the chat template opened it
+                said.clear()
+            thinking = False
+        elif not thinking:
+            said.append(piece)
+    return " ".join(said)
+
+
+def braced(text: str, start: int) -> str | None:
+    """Return the text from `start` to the brace that closes the one just before it."""
+    depth = 1
+    for brace in _BRACE.finditer(text, start, start + MAX_ANSWER + 1):
+        depth += (brace[0] == "{") - (brace[0] == "}")
+        if depth == 0:
+            return text[start : brace.start()]
+    return None
+
+
+def marked_answer(reply: str) -> str | None:
+    """Return the last `<answer>` block, else the last `\\boxed{}`, outside any thinking."""
+    said = without_thinking(reply)
+    before, closed, _ = said.rpartition("</answer>")
+    _, opened, answer = before.rpartition("<answer>")
+    if opened and closed:
+        return answer.strip()
+    start = said.rfind(_BOXED)
+    return None if start < 0 else braced(said, start + len(_BOXED))
+
+
+def extract_answer(reply: str) -> str:
+    """Return the marked answer, else all that the reply says; empty if that is too long to be an answer."""
+    answer = marked_answer(reply)
+    answer = (without_thinking(reply) if answer is None else answer).strip()
+    return answer if len(answer) <= MAX_ANSWER else ""
+
+
+def find_call(reply: str, tools: Iterable[Tool]) -> tuple[Tool, str] | None:
+    """Return the reply's first tool call and its argument, unless the reply answers before it.
+
+    What follows a call is ignored: it was written without the tool's result.
+    """
+    said = without_thinking(reply)
+    calls = []
+    for tool in tools:
+        end = said.find(f"</{tool.name}>")
+        start = said.rfind(f"<{tool.name}>", 0, max(end, 0))
+        if start >= 0 and "</answer>" not in said[:start]:
+            calls.append((start, tool, said[start + len(tool.name) + 2 : end]))
+    return min(calls)[1:] if calls else None

@@ -1,0 +1,54 @@
+"""Chance that is the same in every process and under every version of Python and NumPy."""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+
+def stable_hash(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest())
+
+
+class Rng:
+    """A random stream named by its labels: BLAKE2b in counter mode, hashed only when drawn from."""
+
+    __slots__ = ("_blocks", "_labels", "_pool", "_span")
+
+    def __init__(self, *labels: int | str) -> None:
+        self._labels = labels
+        self._blocks = self._pool = 0
+        self._span = 1
+
+    def below(self, bound: int) -> int:
+        """Draw a whole number from 0 to `bound - 1`."""
+        while self._span < bound << 64:  # 64 spare bits make the modulo's bias immeasurable
+            block = blake2b("/".join(map(str, (*self._labels, self._blocks))).encode()).digest()
+            self._pool = self._pool << 512 | int.from_bytes(block)
+            self._span <<= 512
+            self._blocks += 1
+        self._pool, value = divmod(self._pool, bound)
+        self._span //= bound
+        return value
+
+    def between(self, low: int, high: int) -> int:
+        """Draw a whole number from `low` to `high`, both included."""
+        return low + self.below(high - low + 1)
+
+    def random(self) -> float:
+        return self.below(1 << 53) / (1 << 53)
+
+    def seed(self) -> int:
+        """Draw a seed that JSON readers in any language hold exactly."""
+        return self.below(1 << 53)
+
+    def choice(self, items: Sequence[Item]) -> Item:
+        return items[self.below(len(items))]
+
+    def shuffled(self, items: Sequence[Item]) -> list[Item]:
+        order = list(items)
+        for last in range(len(order) - 1, 0, -1):
+            other = self.below(last + 1)
+            order[last], order[other] = order[other], order[last]
+        return order
