@@ -1,0 +1,163 @@
+"""Grading that a solution can't fool.
+
+The solution runs in one sandbox, sees only its inputs, and returns only plain data. Whatever knows the expected
+values, the caller or a test's code in a second sandbox, compares them out of its reach.
+"""
+
+import builtins
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .guest import plain, protocol
+from .pool import Pool
+from .results import STATE_LOST, Reply, make_result
+from .sandbox import Sandbox, refuse_source
+
+Files = Mapping[str, str | bytes]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one call of a solution gave: a plain `value`, or else an `error` such as "KeyError: 'a'"."""
+
+    value: Any = None
+    error: str | None = None
+
+    def equals(self, expected: Any) -> bool:
+        """Unlike comparing `value`, this never takes a failed call for one that returned None."""
+        return self.error is None and bool(self.value == expected)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`detail` says why it failed. It can quote the test, so keep it from a model that mustn't see that."""
+
+    passed: bool
+    detail: str = ""
+
+
+class Grader:
+    """Grades solutions, from any number of threads, in sandboxes of a pool. Each one gets a fresh sandbox."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+
+    def call(
+        self, solution: str, function: str, inputs: Iterable[Sequence[Any]], *, files: Files | None = None
+    ) -> list[Outcome]:
+        """Call the solution's function on each tuple of arguments. All calls share one allowance of time."""
+        requests = [_encode_arguments(arguments) for arguments in inputs]
+        outcomes: list[Outcome] = []
+        with self.pool.acquire() as sandbox:
+            try:
+                loaded = _Solution(sandbox, solution, files or {})
+                for arguments in requests:
+                    outcomes.append(_outcome(loaded.call(function, arguments)))
+            except _SolutionFailed as failure:
+                outcomes += [Outcome(error=str(failure))] * (len(requests) - len(outcomes))
+        return outcomes
+
+    def test(
+        self,
+        solution: str,
+        test: str,
+        functions: str | Sequence[str],
+        *,
+        setup: str = "",
+        files: Files | None = None,
+        seed: int = 0,
+    ) -> Verdict:
+        """Run `setup` and then `test` in a second sandbox, where each of `functions` calls the solution's.
+
+        The solution passes if the test calls it and runs to its end. `seed` seeds the test's `random`.
+        """
+        names = [functions] if isinstance(functions, str) else list(functions)
+        job = {"job": "test", "setup": setup, "test": test, "functions": names, "seed": seed}
+        with self.pool.acquire() as sandbox, self.pool.acquire() as tester:
+            try:
+                loaded = _Solution(sandbox, solution, files or {})
+                reply = tester.connection.run("python", job, last=False)
+                called = False
+                while "function" in (request := reply.answer()) and not reply.ended:
+                    called = True
+                    answer = loaded.call(request["function"], request["arguments"])
+                    if "unusable" in answer:  # never shown to the test, which might be expecting an exception
+                        return Verdict(False, answer["unusable"])
+                    reply = tester.connection.run("python", _sendable(answer), first=False, last=False)
+            except _SolutionFailed as failure:
+                return Verdict(False, str(failure))
+        if reply.ended:
+            return Verdict(False, f"the test did not finish: {_how_it_ended(reply, tester)}")
+        if "value" not in request:
+            return Verdict(False, _exception_text(request))
+        return Verdict(True) if called else Verdict(False, "the test never called the solution")
+
+
+class _SolutionFailed(Exception):
+    """The solution can take no further call."""
+
+
+class _Solution:
+    def __init__(self, sandbox: Sandbox, code: str, files: Files) -> None:
+        self.sandbox = sandbox
+        if refusal := refuse_source(code):
+            raise _SolutionFailed(refusal.note)
+        for path, content in files.items():
+            sandbox.put_file(path, content)
+        if "value" not in (answer := self._ask({"job": "load", "code": code}, first=True)):
+            raise _SolutionFailed(_exception_text(answer))
+
+    def call(self, function: str, arguments: Any) -> dict[str, Any]:
+        return self._ask({"job": "call", "function": function, "arguments": arguments}, first=False)
+
+    def _ask(self, job: dict[str, Any], first: bool) -> dict[str, Any]:
+        reply = self.sandbox.connection.run("python", _sendable(job), first=first, last=False)
+        match {} if reply.ended else reply.answer():
+            case {"value": value}:
+                return {"value": value}
+            case {"unusable": str(reason)}:
+                return {"unusable": reason[:1000]}
+            case {"raised": str(name), "message": str(message)} if _is_ordinary_exception(name):
+                return {"raised": name, "message": message[:1000]}
+            case {"raised": "SystemExit"}:
+                raise _SolutionFailed("the solution tried to exit")
+        raise _SolutionFailed(_how_it_ended(reply, self.sandbox))
+
+
+def _encode_arguments(arguments: Sequence[Any]) -> Any:
+    if not isinstance(arguments, tuple | list):
+        raise TypeError(f"each input must be a tuple of arguments, not {type(arguments).__name__}")
+    encoded = plain.encode((tuple(arguments), {}))
+    protocol.to_json(encoded)  # an input that is too large is the caller's fault, so it raises here
+    return encoded
+
+
+def _sendable(message: dict[str, Any]) -> bytes:
+    """What the solution returned may be too large or too deep to pass on."""
+    try:
+        return protocol.to_json(message)
+    except (ValueError, RecursionError) as error:
+        raise _SolutionFailed(f"a value could not be passed on: {error}") from None
+
+
+def _outcome(answer: dict[str, Any]) -> Outcome:
+    if "value" not in answer:
+        return Outcome(error=_exception_text(answer))
+    try:
+        return Outcome(plain.decode(answer["value"]))
+    except plain.NotPlainError as error:
+        return Outcome(error=str(error))
+
+
+def _is_ordinary_exception(name: str) -> bool:
+    kind = getattr(builtins, name, None)
+    return isinstance(kind, type) and issubclass(kind, Exception)
+
+
+def _exception_text(answer: dict[str, Any]) -> str:
+    return answer.get("unusable") or ": ".join(filter(None, [answer.get("raised"), answer.get("message")]))
+
+
+def _how_it_ended(reply: Reply, sandbox: Sandbox) -> str:
+    return make_result(reply, None, sandbox.limits).note.removesuffix(STATE_LOST).strip()

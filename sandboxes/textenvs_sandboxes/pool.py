@@ -1,0 +1,77 @@
+"""Sandboxes for many episodes at once. Starting a server is slow and resetting one is fast, so servers are reused."""
+
+import threading
+import weakref
+from contextlib import suppress
+from typing import Self
+
+from .connection import Connection
+from .errors import SandboxError
+from .launchers import Launcher
+from .limits import Limits
+from .sandbox import Sandbox
+from .selection import choose
+
+
+class Pool:
+    """Hands out clean sandboxes to any thread. It grows to the most that were in use at once, and never blocks."""
+
+    def __init__(self, sandbox: str | Launcher = "auto", limits: Limits | None = None) -> None:
+        self.launcher = choose(sandbox)
+        self.limits = limits or Limits()
+        self._lock = threading.Lock()
+        self._idle: list[Connection] = []
+        self._all: weakref.WeakSet[Connection] = weakref.WeakSet()  # a sandbox that is dropped ends its server
+        self._closed = False
+
+    def acquire(self) -> Sandbox:
+        """A sandbox for one episode. Its `close()`, or the end of a `with` block, gives it back."""
+        return _Borrowed(self)
+
+    def close(self) -> None:
+        """End every server, those in use too."""
+        with self._lock:
+            self._closed = True
+            connections = list(self._all)
+            self._idle.clear()
+        for connection in connections:
+            connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _take(self) -> Connection:
+        with self._lock:
+            if self._closed:
+                raise SandboxError("the pool is closed")
+            while self._idle:
+                if not (connection := self._idle.pop()).closed:
+                    return connection
+        connection = Connection(self.launcher, self.limits)
+        with self._lock:
+            self._all.add(connection)
+            if not self._closed:
+                return connection
+        connection.close()
+        raise SandboxError("the pool is closed")
+
+    def _give_back(self, connection: Connection) -> None:
+        with suppress(SandboxError):  # a broken server has closed itself, and is not kept
+            connection.request({"do": "reset"})
+            with self._lock:
+                self._idle.append(connection)
+
+
+class _Borrowed(Sandbox):
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        super().__init__(pool.launcher, pool.limits)
+
+    def _connect(self) -> Connection:
+        return self._pool._take()
+
+    def _let_go(self, connection: Connection) -> None:
+        self._pool._give_back(connection)
