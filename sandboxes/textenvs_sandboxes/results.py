@@ -74,7 +74,7 @@ def _limit_in_words(limit: str, limits: Limits) -> tuple[Status, str]:
         "cpu": ("timeout", f"over {limits.cpu_seconds:g} s of CPU time"),
         "wall": ("timeout", f"still waiting after {limits.wall_seconds:g} s"),
         "memory": ("memory", f"over {limits.memory_bytes / MB:g} MB of memory"),
-        "processes": ("processes", f"over {limits.processes} processes and threads"),
+        "processes": ("processes", f"at the limit of {limits.processes} processes and threads"),
         "disk": ("disk", f"over {limits.disk_bytes / MB:g} MB or {MAX_FILES:,} files on disk, so all were deleted"),
         "output": ("output", f"over {limits.output_bytes:,} bytes of output"),
     }

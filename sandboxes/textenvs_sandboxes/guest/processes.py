@@ -5,10 +5,17 @@ import signal
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from typing import NamedTuple
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 PATIENCE_SECONDS = 60
+
+
+class Aftermath(NamedTuple):
+    ended: int
+    threads_left: int  # with the ended children that a paused worker has yet to wait for
+    exit_codes: dict[int, int]
 
 
 class Process:
@@ -44,8 +51,8 @@ def reap() -> dict[int, int]:
     return codes
 
 
-def quiesce(keep: Collection[int]) -> tuple[int, dict[int, int]]:
-    """Pause the processes to keep and end all others. Returns how many were ended, and `reap`'s exit codes."""
+def quiesce(keep: Collection[int]) -> Aftermath:
+    """Pause the processes to keep, and end all others."""
     ended: set[int] = set()
     codes: dict[int, int] = {}
     started = time.monotonic()
@@ -54,7 +61,7 @@ def quiesce(keep: Collection[int]) -> tuple[int, dict[int, int]]:
             os.kill(pid, signal.SIGSTOP)
         os.sched_yield()
         busy = False
-        for process in descendants():
+        for process in (family := descendants()):
             if process.pid in keep:
                 busy |= not process.at_rest
                 continue
@@ -67,7 +74,7 @@ def quiesce(keep: Collection[int]) -> tuple[int, dict[int, int]]:
                     os.kill(process.pid, signal.SIGKILL)
         codes |= (reaped := reap())
         if not busy and not reaped:
-            return len(ended), codes
+            return Aftermath(len(ended), sum(process.threads for process in family), codes)
         time.sleep(min(waited / 4, 0.005))
     raise TimeoutError("the sandbox's processes would not end")
 

@@ -21,6 +21,7 @@ from .protocol import HEADER_BYTES, MAX_MESSAGE_BYTES
 from .workers import Worker
 
 PRELOADED = ("copy", "math", "string", "typing")  # cheap to hold, and most solutions import one
+SPARE_PROCESSES = 4  # a call must leave room for the next to run a pipeline
 
 
 class Buffer:
@@ -93,7 +94,9 @@ class Server:
 
     def run(self, worker: str, first: bool, last: bool) -> dict[str, Any]:
         """One step of a call. The limits count from the `first` step, and nothing runs on after the `last`."""
-        current = self.workers.get(worker) or self._start(worker)
+        if worker not in self.workers:
+            self.workers[worker] = Worker(self.confinement, on_terminal=worker == "terminal")
+        current = self.workers[worker]
         if first:
             self.meter = Meter(self.limits, self.folder)
             current.wake()
@@ -110,31 +113,22 @@ class Server:
     def finish(self, limit: str | None = None) -> dict[str, Any]:
         """End a call: pause the workers that keep state and end all else. Passing a limit ends everything."""
         keep = [w.pid for name, w in self.workers.items() if name != "single" and w.exit_code is None and not limit]
-        ended, codes = processes.quiesce(keep)
-        self._record(codes)
+        aftermath = processes.quiesce(keep)
+        self._record(aftermath.exit_codes)
+        if aftermath.threads_left > self.limits["processes"] - SPARE_PROCESSES:
+            return self.finish("processes")
         if limit == "disk" or self.meter.disk_overfull():
             self.reset()
             return {"limit": "disk"}
-        return {"limit": limit, "background": ended}
+        return {"limit": limit, "background": aftermath.ended}
 
     def reset(self) -> dict[str, Any]:
-        self._record(processes.quiesce(keep=())[1])
+        self._record(processes.quiesce(keep=()).exit_codes)
         files.empty(self.folder)
         return {}
 
     def has_terminal(self) -> dict[str, Any]:
         return {"running": "terminal" in self.workers}
-
-    def _start(self, name: str) -> Worker:
-        try:
-            self.workers[name] = Worker(self.confinement, on_terminal=name == "terminal")
-        except BlockingIOError:
-            if not self.workers:
-                raise
-            self.finish("processes")  # the episode's own threads have used up its container's allowance
-            self._forget_ended()
-            return self._start(name)
-        return self.workers[name]
 
     def _relay(self, worker: Worker) -> str | None:
         """Feed the job in and collect what comes out, until the worker answers or ends, or passes a limit."""
