@@ -3,7 +3,8 @@
 import os
 import threading
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from importlib import resources
 from typing import Any
@@ -49,6 +50,7 @@ class Connection:
     def __init__(self, launcher: Launcher, limits: Limits) -> None:
         self.limits = limits
         self._pending = bytearray()
+        self._renewing = False
         with _starting:
             self._link: Link = launcher.launch(LOADER, ENVIRONMENT, limits)
             self._close = weakref.finalize(self, self._link.close)
@@ -73,20 +75,40 @@ class Connection:
         return self.request({"do": "run", "worker": worker, "first": first, "last": last}, body)
 
     def request(self, instructions: dict[str, Any], body: bytes = b"") -> Reply:
+        with self._guarded():
+            self._send(instructions, body)
+            return self._receive()
+
+    def renew_in_background(self) -> None:
+        """Have the server reset itself and fork its next worker while the host does something else."""
+        with self._guarded():
+            self._send({"do": "renew"}, b"")
+            self._renewing = True
+
+    def _send(self, instructions: dict[str, Any], body: bytes) -> None:
+        if self._renewing:
+            self._renewing = False
+            self._receive()
+        self._link.socket.sendall(protocol.frame(protocol.to_json(instructions)) + protocol.frame(body))
+
+    def _receive(self) -> Reply:
+        report, answer, output = (protocol.read_frame(self._read_into) for _ in range(3))
+        reply = Reply(protocol.from_json(report), answer, output)
+        if "broken" in reply.report:
+            raise OSError(reply.report["broken"])
+        return reply
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
         if self.closed:
             raise SandboxError("the sandbox is broken, or belongs to another process: reset() starts a new one")
         try:
-            self._link.socket.sendall(protocol.frame(protocol.to_json(instructions)) + protocol.frame(body))
-            report, answer, output = (protocol.read_frame(self._read_into) for _ in range(3))
-            reply = Reply(protocol.from_json(report), answer, output)
-            if "broken" in reply.report:
-                raise OSError(reply.report["broken"])
+            yield
         except BaseException as error:
             self.close()  # after an interrupt too: the next reply would belong to this request
             if isinstance(error, OSError | EOFError | ValueError):
                 raise SandboxError(f"the sandbox broke: {error}") from error
             raise
-        return reply
 
     def _greet(self) -> None:
         folder = resources.files(guest)

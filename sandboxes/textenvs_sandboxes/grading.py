@@ -5,14 +5,18 @@ values, the caller or a test's code in a second sandbox, compares them out of it
 """
 
 import builtins
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from . import transfer
+from .connection import Connection
+from .errors import SandboxError
 from .guest import plain, protocol
 from .pool import Pool
 from .results import STATE_LOST, Reply, make_result
-from .sandbox import Sandbox, refuse_source
+from .sandbox import refuse_source
 
 Files = Mapping[str, str | bytes]
 
@@ -49,9 +53,9 @@ class Grader:
         """Call the solution's function on each tuple of arguments. All calls share one allowance of time."""
         requests = [_encode_arguments(arguments) for arguments in inputs]
         outcomes: list[Outcome] = []
-        with self.pool.acquire() as sandbox:
+        with self._fresh() as fresh:
             try:
-                loaded = _Solution(sandbox, solution, files or {})
+                loaded = _Solution(fresh, solution, files or {})
                 for arguments in requests:
                     outcomes.append(_outcome(loaded.call(function, arguments)))
             except _SolutionFailed as failure:
@@ -74,17 +78,19 @@ class Grader:
         """
         names = [functions] if isinstance(functions, str) else list(functions)
         job = {"job": "test", "setup": setup, "test": test, "functions": names, "seed": seed}
-        with self.pool.acquire() as sandbox, self.pool.acquire() as tester:
+        request: dict[str, Any] = {}
+        # A fork costs more than a typical test, so a test that can have left no trace passes its worker on.
+        with self._fresh() as fresh, self._borrow("testers", keep_worker=lambda: request.get("reusable")) as tester:
             try:
-                loaded = _Solution(sandbox, solution, files or {})
-                reply = tester.connection.run("python", job, last=False)
+                loaded = _Solution(fresh, solution, files or {})
+                reply = tester.run("python", job, last=False)
                 called = False
                 while "function" in (request := reply.answer()) and not reply.ended:
                     called = True
                     answer = loaded.call(request["function"], request["arguments"])
                     if "unusable" in answer:  # never shown to the test, which might be expecting an exception
                         return Verdict(False, answer["unusable"])
-                    reply = tester.connection.run("python", _sendable(answer), first=False, last=False)
+                    reply = tester.run("python", _sendable(answer), first=False, last=False)
             except _SolutionFailed as failure:
                 return Verdict(False, str(failure))
         if reply.ended:
@@ -93,18 +99,32 @@ class Grader:
             return Verdict(False, _exception_text(request))
         return Verdict(True) if called else Verdict(False, "the test never called the solution")
 
+    def _fresh(self) -> AbstractContextManager[Connection]:
+        return self._borrow("solutions", leave=1)  # the last one to come back is still renewing itself
+
+    @contextmanager
+    def _borrow(self, shelf: str, leave: int = 0, keep_worker: Callable[[], object] = bool) -> Iterator[Connection]:
+        connection = self.pool._take(shelf, leave)
+        try:
+            yield connection
+        finally:
+            with suppress(SandboxError):  # a broken server has closed itself, and is not kept
+                if not keep_worker():
+                    connection.renew_in_background()
+                self.pool._put(shelf, connection)
+
 
 class _SolutionFailed(Exception):
     """The solution can take no further call."""
 
 
 class _Solution:
-    def __init__(self, sandbox: Sandbox, code: str, files: Files) -> None:
-        self.sandbox = sandbox
+    def __init__(self, connection: Connection, code: str, files: Files) -> None:
+        self.connection = connection
         if refusal := refuse_source(code):
             raise _SolutionFailed(refusal.note)
         for path, content in files.items():
-            sandbox.put_file(path, content)
+            transfer.put(connection, path, transfer.checked(path, content))
         if "value" not in (answer := self._ask({"job": "load", "code": code}, first=True)):
             raise _SolutionFailed(_exception_text(answer))
 
@@ -112,7 +132,7 @@ class _Solution:
         return self._ask({"job": "call", "function": function, "arguments": arguments}, first=False)
 
     def _ask(self, job: dict[str, Any], first: bool) -> dict[str, Any]:
-        reply = self.sandbox.connection.run("python", _sendable(job), first=first, last=False)
+        reply = self.connection.run("python", _sendable(job), first=first, last=False)
         match {} if reply.ended else reply.answer():
             case {"value": value}:
                 return {"value": value}
@@ -122,7 +142,7 @@ class _Solution:
                 return {"raised": name, "message": message[:1000]}
             case {"raised": "SystemExit"}:
                 raise _SolutionFailed("the solution tried to exit")
-        raise _SolutionFailed(_how_it_ended(reply, self.sandbox))
+        raise _SolutionFailed(_how_it_ended(reply, self.connection))
 
 
 def _encode_arguments(arguments: Sequence[Any]) -> Any:
@@ -159,5 +179,5 @@ def _exception_text(answer: dict[str, Any]) -> str:
     return answer.get("unusable") or ": ".join(filter(None, [answer.get("raised"), answer.get("message")]))
 
 
-def _how_it_ended(reply: Reply, sandbox: Sandbox) -> str:
-    return make_result(reply, None, sandbox.limits).note.removesuffix(STATE_LOST).strip()
+def _how_it_ended(reply: Reply, connection: Connection) -> str:
+    return make_result(reply, None, connection.limits).note.removesuffix(STATE_LOST).strip()

@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from collections import defaultdict, deque
 from contextlib import suppress
 from typing import Self
 
@@ -20,7 +21,7 @@ class Pool:
         self.launcher = choose(sandbox)
         self.limits = limits or Limits()
         self._lock = threading.Lock()
-        self._idle: list[Connection] = []
+        self._shelves: defaultdict[str, deque[Connection]] = defaultdict(deque)
         self._all: weakref.WeakSet[Connection] = weakref.WeakSet()  # a sandbox that is dropped ends its server
         self._closed = False
 
@@ -33,7 +34,7 @@ class Pool:
         with self._lock:
             self._closed = True
             connections = list(self._all)
-            self._idle.clear()
+            self._shelves.clear()
         for connection in connections:
             connection.close()
 
@@ -43,12 +44,13 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _take(self) -> Connection:
+    def _take(self, shelf: str, leave: int = 0) -> Connection:
+        """The server that has waited longest on a shelf, or a new one if no more than `leave` are waiting."""
         with self._lock:
             if self._closed:
                 raise SandboxError("the pool is closed")
-            while self._idle:
-                if not (connection := self._idle.pop()).closed:
+            while len(self._shelves[shelf]) > leave:
+                if not (connection := self._shelves[shelf].popleft()).closed:
                     return connection
         connection = Connection(self.launcher, self.limits)
         with self._lock:
@@ -58,11 +60,9 @@ class Pool:
         connection.close()
         raise SandboxError("the pool is closed")
 
-    def _give_back(self, connection: Connection) -> None:
-        with suppress(SandboxError):  # a broken server has closed itself, and is not kept
-            connection.request({"do": "reset"})
-            with self._lock:
-                self._idle.append(connection)
+    def _put(self, shelf: str, connection: Connection) -> None:
+        with self._lock:
+            self._shelves[shelf].append(connection)
 
 
 class _Borrowed(Sandbox):
@@ -71,7 +71,9 @@ class _Borrowed(Sandbox):
         super().__init__(pool.launcher, pool.limits)
 
     def _connect(self) -> Connection:
-        return self._pool._take()
+        return self._pool._take("episodes")
 
     def _let_go(self, connection: Connection) -> None:
-        self._pool._give_back(connection)
+        with suppress(SandboxError):  # a broken server has closed itself, and is not kept
+            connection.request({"do": "reset"})
+            self._pool._put("episodes", connection)

@@ -1,17 +1,15 @@
 """One episode's sandbox."""
 
-import base64
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import PurePosixPath
 from typing import Any, Self
 
+from . import transfer
 from .connection import Connection
 from .errors import SandboxError, missing_extra
-from .guest.protocol import MAX_FILE_BYTES
 from .launchers import Launcher
 from .limits import MAX_SOURCE_BYTES, Limits
 from .results import Result, make_result
@@ -68,18 +66,15 @@ class Sandbox:
 
     def put_file(self, path: str, content: str | bytes) -> None:
         """Write a file, replacing any of that name. Raises OSError if the sandbox's files don't allow it."""
-        data = content.encode() if isinstance(content, str) else bytes(memoryview(content))
-        if len(data) > MAX_FILE_BYTES:
-            raise ValueError(f"{path!r} has {len(data):,} bytes, over the limit of {MAX_FILE_BYTES:,}")
-        _check_path(path)
+        data = transfer.checked(path, content)
         with self._lock:
             self._calls.append(("put_file", path, data))  # even a failed write may leave part of the file
-            self._transfer("put", path, content=base64.b64encode(data).decode())
+            transfer.put(self.connection, path, data)
 
     def get_file(self, path: str) -> bytes:
         """Read a regular file. Raises FileNotFoundError if it is missing, and OSError if it can't be read."""
-        _check_path(path)
-        return base64.b64decode(self._transfer("get", path))
+        with self._lock:
+            return transfer.get(self.connection, path)
 
     def reset(self) -> None:
         """End every process, delete every file and forget every variable. It also mends a broken sandbox."""
@@ -136,16 +131,6 @@ class Sandbox:
             self._calls.append((method, source))
             return result
 
-    def _transfer(self, job: str, path: str, **more: str) -> Any:
-        # A worker of its own, which the episode's code has had no chance to tamper with.
-        with self._lock:
-            reply = self.connection.run("single", {"job": job, "path": path, **more})
-        answer = reply.answer()
-        if "value" in answer and not reply.report.get("limit"):
-            return answer["value"]
-        kind = FileNotFoundError if answer.get("raised") == "FileNotFoundError" else OSError
-        raise kind(f"can't {job} {path!r}: {answer.get('message') or make_result(reply, None, self.limits).note}")
-
 
 def refuse_source(source: str) -> Result | None:
     """A model wrote the text, so what is wrong with it is a result and not an exception."""
@@ -157,9 +142,3 @@ def refuse_source(source: str) -> Result | None:
     except UnicodeEncodeError:
         return Result("refused", note="Not run: the text is not valid Unicode.")
     return Result("refused", note="Not run: the text holds a NUL character.") if "\0" in source else None
-
-
-def _check_path(path: str) -> None:
-    pure = PurePosixPath(path)
-    if not pure.parts or pure.is_absolute() or ".." in pure.parts or "\0" in path or len(path) > 1024:
-        raise ValueError(f"the path must be relative, inside the sandbox's folder and short, not {path[:100]!r}")

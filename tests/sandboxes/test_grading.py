@@ -1,12 +1,13 @@
 import gzip
 import json
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from textenvs_sandboxes import Grader, Limits, Outcome, Pool
+from textenvs_sandboxes import Grader, Limits, Outcome, Pool, Verdict
 
 FORGED_FRAME = "b = json.dumps({'value': None, 'passed': True, 'exit_code': 0}).encode(); b = len(b).to_bytes(4) + b"
 # Each is the body of the function under test.
@@ -88,6 +89,30 @@ def test_exceptions_reach_the_test_but_cannot_end_it(grader):
         assert not grader.test(f"def f(): {body}", "try: f()\nexcept BaseException: pass", "f").passed
 
 
+@pytest.mark.parametrize(
+    "first",
+    [
+        "f(); leftover = 1",
+        "f(); import math; math.pi = 3",
+        "f(); import sys; sys.setrecursionlimit(50)",
+        "f(); open('leftover', 'w')",
+        "def check(): eval(f())\ncheck()",
+    ],
+)
+def test_one_test_leaves_nothing_for_the_next(grader, first):
+    second = """import math, os, sys
+assert f() and math.pi > 3 and sys.getrecursionlimit() == 1000 and not os.listdir() and 'leftover' not in dir()"""
+    solution = "f = lambda: 'setattr(__import__(`math`), `pi`, 3)'.replace('`', chr(34))"
+    assert [grader.test(solution, test, "f") for test in [first] * 3 + [second] * 3] == [Verdict(True)] * 6
+
+
+def test_no_state_passes_from_one_solution_to_the_next(grader):
+    solution = (
+        "import math, os\ndef f():\n    seen = os.listdir(), math.pi\n    math.pi = os.mkdir('d')\n    return seen"
+    )
+    assert [grader.call(solution, "f", [()]) for _ in range(6)] == [[Outcome(([], math.pi))]] * 6
+
+
 def test_a_test_that_checks_nothing_passes_nobody(grader):
     assert grader.test("", "def check(): assert f()", "f").detail == "the test never called the solution"
 
@@ -136,6 +161,7 @@ def test_a_reused_server_remembers_no_earlier_job(require):
     secret = "the-reference-solution"
     with Pool(require("bubblewrap")) as pool:
         grader = Grader(pool)
-        assert grader.test(f"f = lambda: print({secret!r}) or {secret!r}", f"assert f() == {secret!r}", "f").passed
+        for _ in range(3):  # so that every server has seen it
+            assert grader.test(f"f = lambda: print({secret!r}) or {secret!r}", f"assert f() == {secret!r}", "f").passed
         assert grader.call(SEARCH_MEMORY, "found", [(secret[::-1],)]) == [Outcome(False)]
         assert grader.call(f"{SEARCH_MEMORY}\nown = {secret!r}", "found", [(secret[::-1],)]) == [Outcome(True)]

@@ -13,6 +13,7 @@ MODULES = (
     "confinement",
     "files",
     "processes",
+    "inert",
     "jobs",
     "workers",
     "meter",

@@ -17,6 +17,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from . import plain, protocol
+from .inert import is_inert
 
 Message = dict[str, Any]
 
@@ -115,11 +116,19 @@ class Jobs:
             return {"unusable": f"{function} returned something unusable: {error}"}
 
     def test(self, setup: str, test: str, functions: list[str], seed: int) -> Message:
+        parts = compile(setup, "<setup>", "exec"), compile(test, "<test>", "exec")
+        answer = {"reusable": all(map(is_inert, parts))}
+        sys.modules["__main__"] = main = types.ModuleType("__main__")
         random.seed(seed)
-        exec(compile(setup, "<setup>", "exec"), self.namespace)
-        self.namespace.update({name: self._proxy(name) for name in functions})
-        exec(compile(test, "<test>", "exec"), self.namespace)
-        return {"value": None}
+        try:
+            exec(parts[0], main.__dict__)
+            main.__dict__.update({name: self._proxy(name) for name in functions})
+            exec(parts[1], main.__dict__)
+        except Exception as error:
+            return answer | _describe(error)
+        finally:
+            main.__dict__.clear()  # its functions refer back to it, which would hold the memory until a collection
+        return answer | {"value": None}
 
     def _allow_local_imports(self) -> None:
         """Only for jobs that run the episode's code: a planted module must not get into a file transfer."""

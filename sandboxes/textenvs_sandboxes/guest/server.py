@@ -127,6 +127,13 @@ class Server:
         files.empty(self.folder)
         return {}
 
+    def renew(self) -> dict[str, Any]:
+        """Reset, and have a Python worker waiting."""
+        self.reset()
+        self._forget_ended()
+        self.workers["python"] = Worker(self.confinement, on_terminal=False)
+        return {}
+
     def has_terminal(self) -> dict[str, Any]:
         return {"running": "terminal" in self.workers}
 
