@@ -1,0 +1,40 @@
+"""Baseline agents for textenvs. torch loads when an agent is first named, not on import."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from textenvs.errors import InputError, import_object, one_of, require_extra
+
+if TYPE_CHECKING:
+    from textenvs_agents.agent import Agent as Agent
+    from textenvs_agents.algorithms.grpo import GRPO as GRPO
+    from textenvs_agents.algorithms.ppo import PPO as PPO
+    from textenvs_agents.algorithms.reinforce import REINFORCE as REINFORCE
+    from textenvs_agents.algorithms.turn_grpo import TurnGRPO as TurnGRPO
+    from textenvs_agents.checkpoint import load_policy as load_policy
+    from textenvs_agents.trajectory import Trajectory as Trajectory
+
+AGENTS = {"reinforce": "REINFORCE", "ppo": "PPO", "grpo": "GRPO", "turn-grpo": "TurnGRPO"}
+_HOMES = {"Agent": "agent", "Trajectory": "trajectory", "load_policy": "checkpoint"}
+_HOMES |= {type_name: f"algorithms.{name.replace('-', '_')}" for name, type_name in AGENTS.items()}
+
+
+def require_torch() -> None:
+    require_extra("agents", "torch", "transformers", "tensorboard", "matplotlib")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    require_torch()
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def agent_class(name: str) -> "type[Agent]":
+    """Return the agent that `--agent` names: a baseline, or the user's `module:Class`."""
+    if ":" not in name:
+        return __getattr__(AGENTS[one_of("agent", name.casefold(), AGENTS)])
+    found = import_object(name)
+    if not (isinstance(found, type) and issubclass(found, __getattr__("Agent"))):
+        raise InputError(f"{name} must be a subclass of textenvs_agents.Agent.")
+    return found

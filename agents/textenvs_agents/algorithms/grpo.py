@@ -1,0 +1,36 @@
+"""Group relative policy optimisation (Shao et al., 2024)."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from textenvs_agents import credit, losses
+from textenvs_agents.agent import Agent
+from textenvs_agents.settings import ClipSettings, NonNegative, Settings
+
+
+class GRPOSettings(ClipSettings):
+    group_size: Annotated[int, Field(ge=2, le=2**16)] = 8
+    kl_coef: NonNegative = 0.04
+
+
+class GRPO(Agent):
+    """Credits a whole episode by how its return compares with others on the same problem."""
+
+    name = "grpo"
+    settings_type: ClassVar[type[Settings]] = GRPOSettings
+    tiny_preset: ClassVar[Mapping[str, Any]] = {
+        "prompts": 32,
+        "learning_rate": 1e-3,
+        "entropy_coef": 0.03,
+        "kl_coef": 0.0,
+    }
+
+    def credit(self, group: credit.Group) -> Sequence[np.ndarray]:
+        return credit.outcome_advantages(group)
+
+    def loss(self, log_probs: Tensor, tokens: losses.Tokens) -> Tensor:
+        return losses.clipped_surrogate(log_probs, tokens.old_log_probs, tokens.advantages, self.settings.clip)

@@ -1,0 +1,45 @@
+"""REINFORCE (Williams, 1992)."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from torch import Tensor
+
+from textenvs_agents import credit, losses
+from textenvs_agents.agent import Agent
+from textenvs_agents.rollout import Batch
+from textenvs_agents.settings import Count, Settings, Share
+from textenvs_agents.trajectory import per_trajectory
+
+_AVERAGE_DECAY = 0.95
+
+
+class REINFORCESettings(Settings):
+    prompts: Count = 128
+    gamma: Share = 1.0
+    baseline: Literal["none", "average", "batch"] = "batch"
+
+
+class REINFORCE(Agent):
+    """Credits each turn with its return-to-go: as it is, less a moving average, or normalised over the batch."""
+
+    name = "reinforce"
+    settings_type = REINFORCESettings
+    tiny_preset: ClassVar[Mapping[str, Any]] = {"prompts": 256, "learning_rate": 1e-3, "entropy_coef": 0.03}
+    averaging = "sum"
+
+    def advantages(self, batch: Batch) -> Sequence[np.ndarray]:
+        trajectories, running = batch.trajectories, self.progress.extra
+        returns = np.concatenate([credit.returns_to_go(t.rewards, self.settings.gamma) for t in trajectories])
+        if self.settings.baseline == "batch":
+            returns = credit.standardised(returns)
+        elif self.settings.baseline == "average":
+            earlier = running.get("average", 0.0)  # this batch's own returns would bias the gradient
+            running["average"] = _AVERAGE_DECAY * earlier + (1 - _AVERAGE_DECAY) * float(returns.mean())
+            returns -= earlier
+        per_turn = per_trajectory(returns, [len(trajectory.spans) for trajectory in trajectories])
+        return list(map(credit.over_tokens, trajectories, per_turn))
+
+    def loss(self, log_probs: Tensor, tokens: losses.Tokens) -> Tensor:
+        return losses.policy_gradient(log_probs, tokens.advantages)

@@ -1,0 +1,1 @@
+"""Running a `transformers` causal LM fast: sampling, log-probs and their gradients. Nothing here knows of rewards."""

@@ -1,0 +1,84 @@
+"""A Triton kernel for attention over the cache. It reads lengths on the device, so one CUDA graph serves them all."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+TILE_QUERIES = 64
+
+
+@triton.jit(do_not_specialize=["capacity"])
+def _kernel(  # type: ignore[no-untyped-def]
+    query, keys, values, rows, positions, tiles, prompts, mixed, scale, capacity,
+    HEADS: tl.constexpr, SHARING: tl.constexpr, WIDTH: tl.constexpr,
+    QUERIES: tl.constexpr, KEYS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    tile, head = tl.program_id(0), tl.program_id(1)
+    first, end = tl.load(tiles + tile), tl.load(tiles + tile + 1)
+    row, start = tl.load(rows + first), tl.load(positions + first).to(tl.int32)
+    filled = start + (end - first).to(tl.int32)
+    owner, prompt_length = tl.load(prompts + 2 * row), tl.load(prompts + 2 * row + 1)
+
+    slot, column = tl.arange(0, QUERIES), tl.arange(0, COLUMNS)
+    token = slot // SHARING
+    place = (((first + token) * HEADS + head) * SHARING + slot % SHARING)[:, None] * WIDTH + column[None, :]
+    real = (first + token < end)[:, None] & (column < WIDTH)[None, :]
+    queries = tl.load(query + place, mask=real, other=0.0)
+
+    peak = tl.full([QUERIES], -1e30, tl.float32)
+    total = tl.zeros([QUERIES], tl.float32)
+    result = tl.zeros([QUERIES, COLUMNS], tl.float32)
+    for block in range(0, filled, KEYS):
+        position = block + tl.arange(0, KEYS)
+        # Siblings read their prompt from one row, so that all but the first find it in L2.
+        source = tl.where(block + KEYS <= prompt_length, owner, row)
+        cached = ((source * HEADS + head) * capacity + position)[:, None] * WIDTH + column[None, :]
+        present = (position < filled)[:, None] & (column < WIDTH)[None, :]
+        block_keys = tl.load(keys + cached, mask=present, other=0.0)
+        block_values = tl.load(values + cached, mask=present, other=0.0)
+        scores = tl.dot(queries, tl.trans(block_keys), input_precision="ieee") * scale
+        scores = tl.where(position[None, :] <= (start + token)[:, None], scores, -1e30)
+        new_peak = tl.maximum(peak, tl.max(scores, 1))
+        weights, decay = tl.exp(scores - new_peak[:, None]), tl.exp(peak - new_peak)
+        total = total * decay + tl.sum(weights, 1)
+        result = result * decay[:, None] + tl.dot(weights.to(block_values.dtype), block_values, input_precision="ieee")
+        peak = new_peak
+    tl.store(mixed + place, (result / total[:, None]).to(mixed.dtype.element_ty), mask=real)
+
+
+@torch.library.custom_op("textenvs::cached_attention", mutates_args=())
+def cached_attention(
+    query: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    rows: Tensor,
+    positions: Tensor,
+    tiles: Tensor,
+    prompts: Tensor,
+    scale: float,
+) -> Tensor:
+    """Attend from each token to its row of the cache, up to its position.
+
+    Tokens `tiles[t]` to `tiles[t + 1]` are consecutive in one row. `prompts[row]` is another row that holds the same
+    prompt, and that prompt's length.
+    """
+    query = query.contiguous()
+    mixed = torch.empty_like(query)
+    _, heads, capacity, width = keys.shape
+    sharing, tile_count = query.shape[1] // heads, len(tiles) - 1
+    queries = max(16 if tile_count == len(query) else TILE_QUERIES, triton.next_power_of_2(sharing))
+    columns = max(16, triton.next_power_of_2(width))
+    block = 64 if columns * query.element_size() <= 256 else 16  # what fits in shared memory on any card
+    _kernel[tile_count, heads](
+        query, keys, values, rows, positions, tiles, prompts, mixed, scale, capacity,
+        heads, sharing, width, queries, block, columns,
+    )  # fmt: skip
+    return mixed
+
+
+@cached_attention.register_fake
+def _(query: Tensor, *_: Any) -> Tensor:
+    return query.new_empty(query.shape)

@@ -1,0 +1,48 @@
+"""`torch.compile`, a layer at a time: all layers share one compiled program, so warm-up doesn't grow with depth."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+
+@dataclass
+class Tuning:
+    """Choices that change speed and memory but not results. A model's networks share one."""
+
+    micro_batch_tokens: int
+    compiled: bool = False
+    compile_tried: bool = False
+    checkpointed: bool = False
+
+    def fused(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return _compile(function) if self.compiled else function
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Tuning":
+        return self
+
+
+@cache
+def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
+    from torch.fx.experimental import _config as shapes
+
+    compiled = torch.compile(inspect.unwrap(function), dynamic=True, fullgraph=True)
+    # Only token counts should vary: not a float, nor a width that happens to equal the first batch's size.
+    patched = torch._dynamo.config.patch(specialize_float=True, recompile_limit=64)(compiled)
+    return shapes.patch(use_duck_shape=False)(patched)  # type: ignore[attr-defined]
+
+
+def run_layer(layer: nn.Module, number: int, tuning: Tuning, *args: Any, **kwargs: Any) -> Any:
+    """Stands in for a decoder layer's `forward`."""
+    forward = type(layer).forward
+    if (plan := kwargs.get("plan")) is not None:
+        kwargs["plan"] = plan.at_layer(number)
+        forward = tuning.fused(forward) if plan.compilable else forward
+    if tuning.checkpointed and torch.is_grad_enabled():
+        return checkpoint(forward, layer, *args, use_reentrant=False, preserve_rng_state=False, **kwargs)
+    return forward(layer, *args, **kwargs)

@@ -1,0 +1,126 @@
+"""Sampling with our own cache: each prompt runs once, and nothing runs twice across turns."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from textenvs_agents.engine.attention import as_index
+from textenvs_agents.engine.cache import Cache
+from textenvs_agents.engine.graphs import Graph, graph_batch_size
+from textenvs_agents.engine.logits import sample
+from textenvs_agents.engine.network import Network
+from textenvs_agents.engine.sampler import Context, Sampler
+
+_CPU_CACHE_BYTES = 2 << 30
+_CARD_SHARE = 0.2
+
+
+class FastSampler(Sampler):
+    def __init__(self, network: Network, max_context: int, kernel: bool, graphs: bool) -> None:
+        super().__init__(network, max_context)
+        self.kernel, self.graphs = kernel, graphs
+        self.steps_between_checks = 16 if kernel else 1
+        widths = sum(shape.key_heads * (shape.key_width + shape.value_width) for shape in network.shapes)
+        on_card = network.device.type == "cuda"
+        memory = _CARD_SHARE * torch.cuda.mem_get_info(network.device)[0] if on_card else _CPU_CACHE_BYTES
+        self.cache_tokens = int(memory) // (widths * network.embedding.element_size())
+        self.release()
+
+    def release(self) -> None:
+        """Give the cache's memory back."""
+        self.cache = Cache(self.network.shapes, 0, 0, self.network.embedding, self.kernel)
+        self._graphs: dict[tuple[int, float, bool], Graph] = {}
+        self.forget()
+
+    def forget(self) -> None:
+        self._rows: dict[Context, int] = {}
+        self._cached: dict[Context, int] = {}
+
+    def _capacity_for(self, length: int) -> int:
+        step = max(16, 1 << max(0, length.bit_length() - 3))  # sizes a quarter apart, so that growth is rare
+        return min(-(-length // step) * step, self.max_context)
+
+    def rows_that_fit(self, length: int) -> int:
+        return max(1, self.cache_tokens // self._capacity_for(length))
+
+    def _make_room(self, rows: int, length: int) -> None:
+        old = self.cache
+        if rows > old.rows or length > old.capacity:
+            shape = max(rows, old.rows), max(self._capacity_for(length), old.capacity)
+            if shape[0] * shape[1] > self.cache_tokens:
+                shape = rows, self._capacity_for(length)
+            self._graphs = {}
+            self.cache = Cache(self.network.shapes, *shape, self.network.embedding, self.kernel)
+            self.cache.inherit(old)
+
+    def prefill(self, contexts: Sequence[Context], length: int) -> Tensor:
+        if all(context in self._rows for context in contexts) and len(self._rows) <= self.rows_that_fit(length):
+            self._make_room(len(self._rows), length)
+            return self._extend(contexts)
+        self._make_room(len(contexts), length)
+        self._rows = {context: row for row, context in enumerate(contexts)}
+        self._cached = dict.fromkeys(contexts, 0)
+        first_rows: dict[tuple[int, ...], int] = {}
+        owners = [first_rows.setdefault(tuple(context.ids), row) for row, context in enumerate(contexts)]
+        lengths = [len(context.ids) for context in contexts]
+        self.cache.assign_prompts(owners, lengths)
+        logits = self._extend([contexts[row] for row in first_rows.values()])
+        if len(first_rows) == len(contexts):
+            return logits
+        self.cache.copy_prompts(len(contexts), max(lengths))
+        self._cached = dict(zip(contexts, lengths, strict=True))
+        return logits[as_index(np.searchsorted(list(first_rows.values()), owners), self.network.device)]
+
+    def _extend(self, contexts: Sequence[Context]) -> Tensor:
+        """Cache the ids that each context has gained, and return the logits after them."""
+        device = self.network.device
+        rows = np.array([self._rows[context] for context in contexts])
+        seen = np.array([self._cached[context] for context in contexts])
+        unseen = [context.ids[self._cached[context] :] for context in contexts]
+        lengths = np.array([len(ids) for ids in unseen])
+        self._cached.update((context, len(context.ids)) for context in contexts)
+        batches = lengths.cumsum() // (2 * self.network.tuning.micro_batch_tokens)
+        features = []
+        for part in np.split(np.arange(len(contexts)), np.flatnonzero(np.diff(batches)) + 1):
+            ids = as_index(list(chain.from_iterable(unseen[part[0] : part[-1] + 1])), device)
+            hidden = self.network.run_packed(ids, *self.cache.extension(rows[part], seen[part], lengths[part]))
+            features.append(hidden[as_index(lengths[part].cumsum() - 1, device)])
+        return self.network.head(torch.cat(features))
+
+    def _step(self, temperature: float, tokens: Tensor, rows: Tensor, positions: Tensor, noise: Tensor) -> tuple:
+        # A finished row runs on until the next check. It may write only where no kept token lies.
+        positions = positions.clamp(max=self.cache.capacity - 1)
+        hidden = self.network.run_packed(tokens, positions, self.cache.decode_step(rows, positions))
+        return *self.network.tuning.fused(sample)(self.network.head(hidden), noise, temperature), positions + 1
+
+    def decode(self, contexts: Sequence[Context], noise: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+        count = len(contexts)
+        state = [(context.ids[-1], self._rows[context], len(context.ids) - 1) for context in contexts]
+        if self.graphs:  # the spare slots repeat the first row, so they write what it writes
+            spare = graph_batch_size(count) - count
+            state += state[:1] * spare
+            noise = torch.cat([noise, noise[:, :1].expand(-1, spare, -1)], 1)
+        tokens, rows, positions = as_index(np.array(state).T, self.network.device)
+
+        step: Graph | partial = partial(self._step, temperature)
+        if self.graphs:
+            key = len(state), temperature, self.network.tuning.compiled
+            if key not in self._graphs:
+                if not self._graphs:
+                    self._pool = torch.cuda.graph_pool_handle()
+                self._graphs[key] = Graph(step, (tokens, rows, positions, noise[0]), self._pool)
+            step = self._graphs[key]
+        all_tokens, all_log_probs = rows.new_empty(noise.shape[:2]), noise.new_empty(noise.shape[:2])
+        for number in range(len(noise)):
+            tokens, all_log_probs[number], positions = step(tokens, rows, positions, noise[number])
+            all_tokens[number] = tokens
+        return all_tokens[:, :count], all_log_probs[:, :count]
+
+    def generate(self, contexts: Sequence[Context], *args: object, **kwargs: object) -> None:
+        super().generate(contexts, *args, **kwargs)  # type: ignore[arg-type]
+        # A context's last token was sampled but has not been read yet.
+        self._cached.update((context, len(context.ids) - 1) for context in contexts if context in self._rows)

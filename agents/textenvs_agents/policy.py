@@ -1,0 +1,78 @@
+"""A language model as a batched policy that records what it samples."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from textenvs.chat_format import ChatFormat
+from textenvs.episodes import Episode, Episodes
+from textenvs.errors import InputError
+from textenvs_agents.engine.sampler import Sampler
+from textenvs_agents.trajectory import Trajectory
+
+
+@dataclass
+class LanguagePolicy:
+    """Temperature 0 is greedy. Call it with chat messages, or hand it to `Episodes.run` or `evaluate`."""
+
+    sampler: Sampler
+    format: ChatFormat
+    max_new_tokens: int
+    temperature: float = 0.0
+    trained_rows: frozenset[int] = field(default=frozenset(), repr=False)
+    rng: torch.Generator = field(default_factory=torch.Generator, repr=False)
+    _trajectories: dict[int, Trajectory] = field(default_factory=dict, repr=False)
+    reads_text = True
+
+    def begin(self, episodes: Episodes) -> None:
+        self._trajectories = {}
+        self.sampler.forget()
+
+    def act(self, episode_ids: Sequence[int], observations: Sequence[str]) -> list[str | None]:
+        """Reply to each observation. An episode that has outgrown the context gets None."""
+        starts = {}
+        for episode_id, observation in zip(episode_ids, observations, strict=True):
+            if episode_id not in self._trajectories:
+                self._trajectories[episode_id] = Trajectory([])
+            trajectory = self._trajectories[episode_id]
+            if self._observe(trajectory, observation):
+                starts[trajectory] = len(trajectory.ids)
+        replies = self._reply(starts)
+        return [replies.get(self._trajectories[episode_id]) for episode_id in episode_ids]
+
+    def __call__(self, messages: Sequence[dict[str, str]]) -> str:
+        if [message["role"] for message in messages] != ["user", "assistant"] * (len(messages) // 2) + ["user"]:
+            raise InputError("Messages must alternate from user to user. The agent's system= sets a system prompt.")
+        trajectory = Trajectory([])
+        for message in messages:
+            if message["role"] == "assistant":
+                trajectory.ids += self.format.encode_reply(message["content"])
+            elif not self._observe(trajectory, message["content"]):
+                raise InputError(f"The conversation is longer than max_context, {self.sampler.max_context} tokens.")
+        return self._reply({trajectory: len(trajectory.ids)})[trajectory]
+
+    def _observe(self, trajectory: Trajectory, observation: str) -> bool:
+        """Add an observation, if that leaves room to reply."""
+        ids = trajectory.ids
+        added = self.format.continuation(ids[-1], observation) if ids else self.format.opening(observation)
+        fits = len(ids) + len(added) < self.sampler.max_context
+        if fits:
+            ids += added
+        return fits
+
+    def _reply(self, starts: dict[Trajectory, int]) -> dict[Trajectory, str]:
+        if starts:
+            self.sampler.generate(list(starts), self.max_new_tokens, self.format.stop_ids, self.temperature, self.rng)
+        for trajectory, start in starts.items():
+            trajectory.spans.append((start, len(trajectory.ids)))
+        return {trajectory: self.format.decode_reply(trajectory.ids[start:]) for trajectory, start in starts.items()}
+
+    def trajectory(self, episode: Episode) -> Trajectory:
+        """Return a finished episode's trajectory, with its rewards."""
+        trajectory = self._trajectories.pop(episode.id)
+        trajectory.rewards, trajectory.state_keys = list(episode.rewards), episode.state_keys
+        trajectory.truncated = episode.truncated and not episode.terminated
+        if trajectory.truncated:  # a critic values the state after the last observation
+            self._observe(trajectory, episode.observations[-1])
+        return trajectory

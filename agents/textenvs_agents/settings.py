@@ -1,0 +1,69 @@
+"""The settings that every agent takes. An agent adds its own in a subclass."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from textenvs.errors import InputError, unknown
+
+Count = Annotated[int, Field(ge=1, le=2**20)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+# These change speed, memory or what is logged, so a resumed run may change them.
+OPERATIONAL = frozenset(
+    {"device", "compile", "fast_path", "micro_batch_tokens", "gradient_checkpointing", "checkpoint_minutes", "patience"}
+)
+
+
+class ModelSettings(BaseModel):
+    """How a model is run."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    max_new_tokens: Count | None = None
+    max_context: Count | None = None
+    system: str | None = None
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    fast_path: bool = True
+    micro_batch_tokens: Count | None = None
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        for name in values:
+            if name not in cls.model_fields:
+                raise unknown("setting", name, cls.model_fields)
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(f"Bad setting {problem['loc'][0]}={problem['input']!r}. {problem['msg']}.") from None
+
+
+class Settings(ModelSettings):
+    prompts: Count = 16
+    group_size: Annotated[int, Field(ge=1, le=2**16)] = 1
+    temperature: Positive = 1.0
+    learning_rate: Positive = 1e-6
+    max_grad_norm: Positive = 1.0
+    entropy_coef: NonNegative = 0.0
+    kl_coef: NonNegative = 0.0
+    lora_rank: Count | None = None
+    reward_model: str | None = None
+    warm_start: Annotated[int, Field(ge=0)] = 0
+    patience: Count = 20
+    eval_episodes: Count | None = None
+    checkpoint_minutes: NonNegative = 10.0
+    compile: bool | Literal["auto"] = "auto"
+    gradient_checkpointing: bool = False
+
+
+class ClipSettings(Settings):
+    """For agents that may take several clipped updates from one batch."""
+
+    clip: Positive = 0.2
+    epochs: Count = 1
+    minibatches: Count = 1

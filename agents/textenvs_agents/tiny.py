@@ -1,0 +1,75 @@
+"""`model="tiny"`: a small causal LM that is made for a task on the spot, so nothing is downloaded."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import gymnasium as gym
+import torch
+import transformers
+from filelock import FileLock
+
+from textenvs.chat_format import ChatFormat
+from textenvs.rng import stable_hash
+from textenvs.run_folder import flush_folder
+from textenvs_agents.engine.optimiser import Optimiser
+from textenvs_agents.engine.paths import choose_sampler
+from textenvs_agents.tiny_tokenizer import fit_tokenizer
+from textenvs_agents.warm_start import demonstration, imitate, novice_episodes
+
+ARCHITECTURE = {
+    "n_layer": 2,
+    "n_embd": 64,
+    "n_head": 4,
+    "n_inner": 128,
+    "n_positions": 1_024,
+    "activation_function": "relu",
+    "initializer_range": 0.1,
+    "tie_word_embeddings": False,
+    "resid_pdrop": 0.0,
+    "embd_pdrop": 0.0,
+    "attn_pdrop": 0.0,
+}
+WARM_START = {"version": 1, "episodes": 2_048, "steps": 100, "size": 64, "learning_rate": 3e-3}
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "textenvs")
+    return Path(os.environ.get("TEXTENVS_CACHE") or default)
+
+
+def tiny_model(env: gym.Env, seed: int, system: str | None = None) -> Path:
+    """Return the folder of the warm-started model. Agents compared on one task and seed get the same one."""
+    episodes = novice_episodes(env, int(WARM_START["episodes"]), seed)
+    texts = [[system or "", *episode.observations[:-1], *episode.actions] for episode in episodes]
+    key = stable_hash(json.dumps([ARCHITECTURE, WARM_START, seed, texts]))
+    folder = cache_folder() / f"tiny-{key:016x}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if folder.exists():
+            return folder
+        tokenizer = fit_tokenizer(texts)
+        chat = ChatFormat(tokenizer, system)
+        longest = max(len(chat.encode_reply(action)) for action in {a for episode in episodes for a in episode.actions})
+        config = transformers.GPT2Config(
+            vocab_size=len(tokenizer),
+            bos_token_id=None,
+            eos_token_id=chat.end_id,
+            textenvs_tiny={"max_new_tokens": longest + longest // 2},
+            **ARCHITECTURE,
+        )
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            model = transformers.GPT2LMHeadModel(config).eval()
+        optimiser = Optimiser(model, torch.float32, WARM_START["learning_rate"], max_grad_norm=1.0)
+        network = choose_sampler(model, config.n_positions).network
+        examples = [demonstration(episode, chat, config.n_positions, format_only=False) for episode in episodes]
+        imitate(network, optimiser, examples, int(WARM_START["steps"]), int(WARM_START["size"]))
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            partial = Path(scratch, "model")
+            model.save_pretrained(partial)
+            tokenizer.save_pretrained(partial)
+            flush_folder(partial)
+            partial.rename(folder)
+    return folder

@@ -1,0 +1,56 @@
+"""A tokenizer fitted to a task's text: one token for each fixed phrase, and one for each digit of a random number."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any
+
+from tokenizers import Tokenizer, decoders, models
+from transformers import PreTrainedTokenizerFast
+
+REPLY, END = "<|reply|>", "<|end|>"
+_TEMPLATE = (
+    "{% for message in messages %}{{ message.content }}"
+    f"{{{{ {{'assistant': '{END}', 'user': '{REPLY}'}}.get(message.role, '\\n') }}}}{{% endfor %}}"
+)
+_WORD = re.compile(r"</?\w+>|\d+|[^\W\d]+|.", re.DOTALL)
+_FIXED_SHARE, _PHRASE_SHARE, _WORD_SHARE = 0.25, 0.05, 0.02  # of episodes that hold it
+_MOST_WHOLE_NUMBERS = 64
+_MOST_PIECES = 4_000
+
+
+def _in_share_of(episodes: Sequence[Iterable[str]], share: float) -> set[str]:
+    counts = Counter(piece for episode in episodes for piece in set(episode))
+    return {piece for piece, count in counts.items() if count >= share * len(episodes)}
+
+
+def _pieces(episodes: Sequence[Sequence[str]]) -> list[str]:
+    texts = [[_WORD.findall(text) for text in episode] for episode in episodes]
+    words = [[word for text in episode for word in text] for episode in texts]
+    fixed = _in_share_of(words, _FIXED_SHARE)
+    # Split at the words that vary. A number inside a phrase is fixed only if that phrase never has another.
+    fixed -= {word for word in fixed if word.isdigit()} - _in_share_of(words, 1.0)
+    runs = [
+        [tuple(run) for text in episode for _, run in groupby(text, lambda word: word in fixed or object())]
+        for episode in texts
+    ]
+    phrases = _in_share_of([["".join(run) for run in episode if len(run) > 1] for episode in runs], _PHRASE_SHARE)
+    loose = [[word for run in episode if "".join(run) not in phrases for word in run] for episode in runs]
+    common = _in_share_of(loose, _WORD_SHARE)
+    if len({word for episode in loose for word in episode if word.isdigit()}) > _MOST_WHOLE_NUMBERS:
+        common = {word for word in common if not word.isdigit()}
+    letters = Counter(letter for episode in loose for word in episode if word not in common for letter in word)
+    pieces = dict.fromkeys([*sorted(phrases), *sorted(common), *(letter for letter, _ in letters.most_common())])
+    return [piece for piece in pieces if not re.search("[\ud800-\udfff]", piece)][:_MOST_PIECES]
+
+
+def fit_tokenizer(episodes: Sequence[Sequence[str]]) -> Any:
+    """Fit to the texts of some episodes. Any other text is spelled in bytes, so nothing is lost."""
+    # With equal scores, Unigram picks the fewest pieces. The low scores keep text that spells a name from matching it.
+    reserved = [(name, -1e6) for name in ("<|unknown|>", REPLY, END, *(f"<0x{byte:02X}>" for byte in range(256)))]
+    pieces = dict.fromkeys([*_pieces(episodes), "<"], -1.0)
+    backend = Tokenizer(models.Unigram([*reserved, *pieces.items()], unk_id=0, byte_fallback=True))
+    backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+    backend.add_special_tokens([REPLY, END])
+    return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=END, pad_token=END, chat_template=_TEMPLATE)

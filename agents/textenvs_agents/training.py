@@ -1,0 +1,158 @@
+"""A training run: its budget, held-out scores, checkpoints and interruptions."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from textenvs.errors import InputError, real_number, whole_number
+from textenvs.evaluation import Evaluation, evaluate
+from textenvs.interrupts import Interrupts
+from textenvs.results import write_results
+from textenvs.run_folder import claim
+from textenvs_agents import checkpoint
+from textenvs_agents.engine.paths import compile_if_it_pays
+from textenvs_agents.logs import Logs
+from textenvs_agents.settings import OPERATIONAL
+
+if TYPE_CHECKING:
+    from textenvs_agents.agent import Agent
+
+Callback = Callable[[dict[str, Any]], bool | None]
+
+DEFAULT_TURNS = 100_000
+CURVE_POINTS = 20
+_FEWEST_STEPS_BETWEEN_POINTS = 10
+_CURVE_EPISODES = 256
+_CURVE_SEED = 2**32  # apart from the test seeds, for games that have no splits
+
+
+class NoSignalError(RuntimeError):
+    """Every episode earns the same, so there is nothing to learn from."""
+
+
+def learn(
+    agent: "Agent", turns: int, out: Path | None, resume: bool, max_hours: float | None, callback: Callback | None
+) -> None:
+    target = agent.progress.turns + whole_number("turns", turns, 1, 10**12)
+    hours = math.inf if max_hours is None else real_number("max_hours", max_hours, 0)
+    steps = _steps(agent, target, time.monotonic() + 3_600 * hours)
+    if out is not None:
+        _Run(agent, out.expanduser().absolute(), target).train(steps, resume, callback)
+    elif resume:
+        raise InputError("resume=True needs out=, the folder to resume from.")
+    else:
+        for metrics in steps:
+            if callback and callback(metrics) is False:
+                break
+
+
+def _steps(agent: "Agent", target: int, deadline: float) -> Iterator[dict[str, Any]]:
+    settings, seconds_left = agent.settings, 0.0
+    while agent.progress.turns < target and time.monotonic() < deadline:
+        if agent.progress.steps_without_signal >= settings.patience:
+            raise NoSignalError(
+                f"Every episode earned the same for {settings.patience} steps, so there is nothing to learn from. "
+                "Try an easier task, warm_start=20 to teach the format, extract='last_number', or a higher patience."
+            )
+        if settings.compile:
+            compile_if_it_pays(
+                agent.policy.sampler, agent.model, math.inf if settings.compile is True else seconds_left
+            )
+        before = agent.progress.turns
+        metrics = agent.step()
+        steps_left = (target - metrics["turns"]) / (metrics["turns"] - before)
+        seconds_left = min(steps_left * metrics["seconds"], deadline - time.monotonic()) if before else 0.0
+        yield metrics
+
+
+class _Run:
+    def __init__(self, agent: "Agent", folder: Path, target: int) -> None:
+        self.agent, self.folder, self.target = agent, folder, target
+        # A split that is empty should fail now, not after training.
+        self.validation, self.test = agent.task.split("validation"), agent.task.split("test")
+        self.state: dict[str, Any] = {"before": None, "curve": [], "logs": {}, "seconds": 0.0}
+
+    def _identity(self) -> dict[str, Any]:
+        identity = checkpoint.describe(self.agent)
+        identity["settings"] = {name: value for name, value in identity["settings"].items() if name not in OPERATIONAL}
+        task = identity["task"]
+        if task["data"]:  # the same data may have moved
+            task["env_args"] = {key: value for key, value in task["env_args"].items() if key not in ("data", "corpus")}
+        return identity
+
+    def _score(self) -> Evaluation:
+        return evaluate(self.agent.policy, self.test, episodes=self.agent.settings.eval_episodes)
+
+    def _add_curve_point(self) -> float:
+        count = min(self.agent.settings.eval_episodes or _CURVE_EPISODES, _CURVE_EPISODES)
+        score = evaluate(self.agent.policy, self.validation, episodes=count, seed=_CURVE_SEED).score
+        self.state["curve"].append([self.agent.progress.turns, score])
+        return score
+
+    def _checkpoint(self, logs: Logs) -> Path:
+        now = time.monotonic()
+        self.state |= {"logs": logs.sizes(), "seconds": self.state["seconds"] + now - self._saved_at}
+        self._saved_at = now
+        return checkpoint.add(self.agent, self.folder, self.state)
+
+    def _take_up(self, last: Path, continuing: bool) -> None:
+        _, record = checkpoint.read(last)
+        if continuing and record["progress"]["steps"] <= self.agent.progress.steps:
+            self.state = record["run"]
+        else:
+            self.state = checkpoint.restore(self.agent, last)
+
+    def train(self, steps: Iterator[dict[str, Any]], resume: bool, callback: Callback | None) -> None:
+        agent = self.agent
+        continuing = agent.folder is not None and self.folder in (agent.folder, agent.folder.parent.parent)
+        with claim(self.folder, self._identity(), resume or continuing):
+            for last in checkpoint.existing(self.folder)[-1:]:
+                self._take_up(last, continuing)
+            agent.folder, self._saved_at = self.folder, time.monotonic()
+            if agent.progress.turns >= self.target and (self.folder / "results.json").exists():
+                return
+            (self.folder / "results.json").unlink(missing_ok=True)
+            if self.state["before"] is None:
+                self.state["before"] = self._score().score
+                self._add_curve_point()
+            with Logs(self.folder, self.state["logs"], agent.progress.steps) as logs:
+                self._loop(steps, logs, callback)
+                last = self._checkpoint(logs)
+            checkpoint.publish(last, self.folder)
+            self._finish()
+
+    def _loop(self, steps: Iterator[dict[str, Any]], logs: Logs, callback: Callback | None) -> None:
+        agent, curve = self.agent, self.state["curve"]
+        with Interrupts(lambda: agent.updating) as interrupts:
+            try:
+                for metrics in steps:
+                    steps_since = (metrics["turns"] - curve[-1][0]) * metrics["step"] / metrics["turns"]
+                    due = metrics["turns"] >= curve[-1][0] + self.target / CURVE_POINTS
+                    on_curve = due and steps_since >= _FEWEST_STEPS_BETWEEN_POINTS and not interrupts.pending
+                    logs.metrics(metrics | {"validation": self._add_curve_point()} if on_curve else metrics)
+                    if on_curve or metrics["step"] == 1:
+                        logs.transcripts(metrics["step"], agent.batch.episodes[:4])
+                    interrupts.raise_pending()
+                    if time.monotonic() - self._saved_at >= 60 * agent.settings.checkpoint_minutes:
+                        self._checkpoint(logs)
+                    if callback and callback(metrics | {"curve": curve}) is False:
+                        break
+            except OSError:
+                raise  # the disk may be full, and the last checkpoint stands
+            except BaseException:
+                if not agent.updating:
+                    self._checkpoint(logs)
+                raise
+
+    def _finish(self) -> None:
+        agent, curve = self.agent, self.state["curve"]
+        if curve[-1][0] != agent.progress.turns:
+            self._add_curve_point()
+        after = self._score()
+        entry = {"before": self.state["before"], **after.summary(), "turns": agent.progress.turns, "curve": curve}
+        entry |= {"seconds": round(self.state["seconds"], 1)}
+        device = str(agent.actor.device)
+        results = {"command": "train", "envs": {after.env: entry}, **checkpoint.describe(agent), "device": device}
+        write_results(self.folder, results, (row | {"training_seed": agent.seed} for row in after.rows))
