@@ -2,26 +2,51 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
-from textenvs.base import State, TextEnv
+from textenvs.base import TextEnv
+from textenvs.errors import InputError
+from textenvs.rng import Rng
 from textenvs.token_view import TokenView, token_traits
 
 
-class AlphabetTask(TextEnv[State]):
-    """A one-turn task whose problems and replies can be spelled in a few characters."""
+def digits_of(number: int, base: int, count: int) -> list[int]:
+    digits = []
+    for _ in range(count):
+        number, digit = divmod(number, base)
+        digits.append(digit)
+    return digits
+
+
+class AlphabetTask(TextEnv[str]):
+    """A one-turn task whose state is `problem_length` characters of a small alphabet, which also spells its replies."""
 
     alphabet: str
     problem_length: int
     reply_limit: int
 
     @abstractmethod
-    def symbols(self, state: State) -> str:
-        """Return the problem as `problem_length` characters of the alphabet."""
+    def problem(self, number: int) -> str:
+        """Return the problem with this number, which is below `problem_count`."""
+
+    @abstractmethod
+    def grade_rows(self, replies: np.ndarray, solutions: np.ndarray) -> dict[str, np.ndarray]:
+        """Return `advance`'s rewards for many replies and the expert's. Each row is token ids, filled with -1."""
+
+    @cached_property
+    def problem_count(self) -> int:
+        return len(self.alphabet) ** self.problem_length
+
+    def start(self, rng: Rng) -> str:
+        return self.problem(rng.below(self.problem_count))
+
+    def content(self, state: str) -> str:
+        return state
 
     @abstractmethod
     def read(self, reply: str) -> str:
@@ -36,6 +61,8 @@ class AlphabetMDP(TokenView):
 
     def __init__(self, entry_point: str, **settings: Any) -> None:
         task: Any = load_env_creator(entry_point)(**settings)
+        if not isinstance(task, AlphabetTask):
+            raise InputError("A -Token id can't spell a tool call: use the text id, with textenvs.TokenMDP.")
         self.alphabet, self.end_id = task.alphabet, len(task.alphabet)
         super().__init__(task, self.end_id + 1, frozenset([self.end_id]), task.reply_limit)
         self._width = task.problem_length + task.reply_limit
@@ -52,7 +79,7 @@ class AlphabetMDP(TokenView):
         return "".join([self.alphabet[token] for token in ids if token < self.end_id])
 
     def _opening(self, observation: str) -> tuple[int, ...]:
-        return tuple(self.encode_symbols(self.task.symbols(self.task.snapshot().state)))
+        return tuple(self.encode_symbols(self.task.snapshot().state))
 
     def _continuation(self, last_id: int, observation: str) -> tuple[int, ...]:
         return ()

@@ -4,14 +4,17 @@ import inspect
 import secrets
 from abc import ABCMeta, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import gymnasium as gym
 
 from textenvs.errors import InputError, one_of, real_number, unknown, whole_number
+from textenvs.replies import Tool
 from textenvs.rng import Rng, stable_hash
 from textenvs.spaces import MAX_OBSERVATION, MAX_REPLY, UnicodeText
+from textenvs.terminal import printable
 
 State = TypeVar("State")
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
@@ -19,6 +22,7 @@ Step = tuple[Any, float, bool, bool, dict[str, Any]]
 SPLITS = ("train", "validation", "test")
 _SPLIT_OF_DIGIT = ("train",) * 8 + ("validation", "test")
 _DRAWS_TO_FIND_SPLIT = 2_000
+_new_tuple = tuple.__new__  # twice as fast as calling a NamedTuple's class
 
 
 def split_of(content: str) -> str:
@@ -56,9 +60,18 @@ class Snapshot(NamedTuple):
 
 
 class _CheckedOnceBuilt(ABCMeta):
-    """Checks the split after the subclass's `__init__`, since drawing a problem needs its settings."""
+    """Checks the split after the subclass's `__init__`, since drawing a problem needs its settings.
+
+    It also gives every task the keywords `tools` and `max_calls`, which put the finished task inside `WithTools`.
+    """
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if "tools" in kwargs and "tools" not in cls.keywords():  # type: ignore[attr-defined]
+            from textenvs.with_tools import WithTools  # which builds on this module
+
+            settings = {name: kwargs.pop(name) for name in ("tools", "max_calls") if name in kwargs}
+            task = cls(*args, **kwargs)
+            return task if settings["tools"] in (None, [], ()) else WithTools(task, **settings)
         env = super().__call__(*args, **kwargs)
         env.use_split(env.split)
         return env
@@ -70,12 +83,15 @@ class TaskEnv(gym.Env[Any, Any], Generic[State], metaclass=_CheckedOnceBuilt):
     An environment changes nothing in place while it plays, so a copy shares its data, indexes and sandboxes.
     """
 
-    metadata: dict[str, Any] = {"render_modes": []}  # noqa: RUF012 (Gymnasium declares it so)
+    metadata: dict[str, Any] = {"render_modes": ["ansi"], "render_fps": 1}  # noqa: RUF012 (Gymnasium declares it so)
     traits: Traits = Traits()
     default_weights: ClassVar[Mapping[str, float]] = {"accuracy": 1.0}
     max_turns = 1
     has_splits = True  # False for a game with too few hidden states to hold any out
     waits_on_tools = False  # True makes `Episodes` step a batch in threads
+    always_solvable = True  # False where even the expert can lose
+    gameable = False  # True for a learned reward, which lazy replies may earn
+    scores_in_batches = False  # True makes `Episodes` call `prepare` before each batch of steps
     missing_input: str | None = None  # why the commands refuse to train or score this instance
 
     def __init__(
@@ -87,7 +103,7 @@ class TaskEnv(gym.Env[Any, Any], Generic[State], metaclass=_CheckedOnceBuilt):
         **unexpected: Any,
     ) -> None:
         for keyword in unexpected:
-            raise unknown(f"{type(self).__name__} keyword", keyword, self.keywords())
+            raise unknown(f"{type(self).__name__} keyword", keyword, [*self.keywords(), "tools"])
         if not isinstance(reward_weights, Mapping | None):
             raise InputError(f"reward_weights must map reward parts to numbers, not {reward_weights!r}.")
         self.split = split
@@ -100,6 +116,7 @@ class TaskEnv(gym.Env[Any, Any], Generic[State], metaclass=_CheckedOnceBuilt):
         self._rows: Sequence[State] | None = None
         self._now: Snapshot | None = None
         self._novice_calls = 0
+        self._shown: tuple[Any, ...] = ()
 
     @classmethod
     def keywords(cls) -> list[str]:
@@ -148,6 +165,21 @@ class TaskEnv(gym.Env[Any, Any], Generic[State], metaclass=_CheckedOnceBuilt):
         """Return a hash of the user's data, by which a resumed run notices a change."""
         return None
 
+    def score(self, total_reward: float, success: bool) -> float:
+        """Return what an episode counts for in an evaluation, from 0 to 1."""
+        return float(success)
+
+    def prepare(self, moves: Sequence[tuple[State, Any]]) -> None:
+        """Work ahead on the (state, action) pairs that are about to be stepped. It must change no result."""
+
+    def moves(self, state: State) -> Sequence[Any]:
+        """Return the actions that a planner must try."""
+        raise InputError(f"Planning needs a short list of actions, and {type(self).__name__} defines no moves(state).")
+
+    def outcomes(self, state: State, action: Any) -> Sequence[tuple[float, Outcome]]:
+        """Return all that a stochastic task's action can lead to, with the chances, for a planner."""
+        raise InputError(f"Planning needs the chances, and {type(self).__name__} defines no outcomes(state, action).")
+
     # What every task gets
 
     def use_split(self, split: str | None) -> None:
@@ -193,18 +225,32 @@ class TaskEnv(gym.Env[Any, Any], Generic[State], metaclass=_CheckedOnceBuilt):
             seed = self.next_seed(self._now.seed if self._now else None)
         else:
             seed = whole_number("seed", seed, 0, 2**128)
-            super().reset(seed=seed)
+            self._np_random_seed = seed
+            vars(self).pop("_np_random", None)
         state = self.first_state(seed, options.get("index") if options else None)
-        self.restore(Snapshot(seed, state, 0, False))
+        self.restore(_new_tuple(Snapshot, (seed, state, 0, False)))
         self._novice_calls = 0
-        return self.prompt(state), {}
+        observation = self.prompt(state)
+        self._shown = (observation,)
+        return observation, {}
 
-    def step(self, action: Any) -> Step:
-        seed, state, turn, _ = self._running()
-        state, observation, earned, done, success, step_rewards = self.advance(state, action, Rng("step", seed, turn))
-        parts = dict.fromkeys(self.reward_weights, 0.0)
-        for part, value in earned.items():
-            parts[part] = self.reward_weights.get(part, 1.0) * value
+    @cached_property
+    def _np_random(self) -> Any:  # type: ignore[override]
+        """Gymnasium's generator. Tasks don't use it and it is slow to seed, so it is made on demand."""
+        return None if self._np_random_seed is None else gym.utils.seeding.np_random(self._np_random_seed)[0]
+
+    def step(self, action: Any, outcome: Outcome | None = None) -> Step:
+        """Take the action. A planner passes one of its `outcomes` in place of chance."""
+        now = self._now
+        seed, state, turn, _ = self._running() if now is None or now.done else now
+        state, observation, earned, done, success, step_rewards = outcome or self.advance(
+            state, action, Rng("step", seed, turn)
+        )
+        parts, reward = dict.fromkeys(self.reward_weights, 0.0), 0.0
+        if earned:
+            for part, value in earned.items():
+                parts[part] = self.reward_weights.get(part, 1.0) * value
+            reward = sum(parts.values(), 0.0)
         info: dict[str, Any] = {"rewards": parts}
         if step_rewards is not None:
             info["step_rewards"] = list(step_rewards)
@@ -212,8 +258,14 @@ class TaskEnv(gym.Env[Any, Any], Generic[State], metaclass=_CheckedOnceBuilt):
         if done:
             info["success"] = bool(success)
             self.release(state)
-        self._now = Snapshot(seed, state, turn + 1, done)
-        return observation, sum(parts.values(), 0.0), done, False, info
+        self._now = _new_tuple(Snapshot, (seed, state, turn + 1, done))
+        if self.render_mode:
+            self._shown = (action, observation)
+        return observation, reward, done, False, info
+
+    def render(self) -> Any:
+        """With `render_mode="ansi"`, return the latest action and observation, safe to print."""
+        return printable("> " * (len(self._shown) > 1) + "\n".join(map(str, self._shown))) if self.render_mode else None
 
     def expert_action(self) -> Any:
         return self.expert(self._running().state)
@@ -230,7 +282,7 @@ class TaskEnv(gym.Env[Any, Any], Generic[State], metaclass=_CheckedOnceBuilt):
 
     def restore(self, snapshot: Snapshot) -> None:
         self.leave_episode()
-        self._now = snapshot
+        self._now, self._shown = snapshot, ()
 
     def state_key(self) -> Hashable:
         _, state, turn, done = self.snapshot()
@@ -253,19 +305,21 @@ class TaskEnv(gym.Env[Any, Any], Generic[State], metaclass=_CheckedOnceBuilt):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__)
+        twin.__dict__ = self.__dict__.copy()
         return twin
 
 
 class TextEnv(TaskEnv[State]):
     """A task whose observations and actions are strings. Subclass this for a task of your own."""
 
+    tools: Sequence[Tool] = ()
+
     def __init__(self, **common: Any) -> None:
         super().__init__(**common)
         self.observation_space = UnicodeText(MAX_OBSERVATION)
         self.action_space = UnicodeText(MAX_REPLY)
 
-    def step(self, action: str) -> Step:
+    def step(self, action: str, outcome: Outcome | None = None) -> Step:
         if not isinstance(action, str):
             raise TypeError(f"An action is a str, not {type(action).__name__}.")
-        return TaskEnv.step(self, action if len(action) <= MAX_REPLY else "")
+        return TaskEnv.step(self, action if len(action) <= MAX_REPLY else "", outcome)

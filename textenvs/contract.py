@@ -112,6 +112,8 @@ def _check_splits(env: gym.Env, seeds: range) -> None:
 def _check_rewards(env: gym.Env, seeds: range) -> None:
     honest = _mean_return(env, seeds, _expert)
     _require(_mean_return(env, seeds, _novice) < honest, "the expert out-earns the novice")
+    if task_of(env).gameable:
+        return
     env.reset(seed=seeds.stop)
     constants = [_expert(env), _novice(env)]
     if isinstance(env.action_space, gym.spaces.Discrete):

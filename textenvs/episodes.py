@@ -2,8 +2,10 @@
 
 import copy
 from collections.abc import Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import methodcaller
 from typing import Any, Protocol, Self
 
 import gymnasium as gym
@@ -12,6 +14,7 @@ from textenvs.base import Step
 from textenvs.errors import InputError, ToolError, whole_number
 from textenvs.registry import EnvSource, make_env, task_of
 from textenvs.rng import Rng
+from textenvs.token_view import TokenView
 
 TRIES = 3
 MAX_DROPPED_SHARE = 0.05
@@ -71,10 +74,11 @@ class Episodes:
         self.group = whole_number("group", group, 1, 2**16)
         self.started = self.dropped = 0
         self._records_keys = state_keys
+        self._task = task_of(self.env)
         self._episodes: dict[int, Episode] = {}
         self._live: dict[int, Episode] = {}
         workers = whole_number("workers", workers, 1, 1_024)
-        self._threads = ThreadPoolExecutor(workers) if task_of(self.env).waits_on_tools else None
+        self._threads = ThreadPoolExecutor(workers) if self._task.waits_on_tools else None
 
     @property
     def live(self) -> list[int]:
@@ -98,10 +102,15 @@ class Episodes:
         self._leave_all()
         self._episodes = {}
         rows: Sequence[int | None] = [None] * len(seed) if indices is None else indices
+        if len(rows) != len(seed):
+            raise InputError(f"Got {len(seed)} seeds for {len(rows)} indices.")
+        # copy.deepcopy's own bookkeeping costs more than copying a bare task does.
+        clone: Any = methodcaller("__deepcopy__", {}) if self.env is self._task else copy.deepcopy
         for group, (problem_seed, index) in enumerate(zip(seed, rows, strict=True)):
-            first = copy.deepcopy(self.env)
+            first = clone(self.env)
             observation, _ = first.reset(seed=problem_seed, options=None if index is None else {"index": index})
-            for env in (first, *(copy.deepcopy(first) for _ in range(self.group - 1))):
+            for member in range(self.group):
+                env = clone(first) if member else first
                 self._episodes[self.started] = Episode(self.started, group, problem_seed, index, env, [observation])
                 self.started += 1
         self._live = dict(self._episodes)
@@ -114,33 +123,59 @@ class Episodes:
         if len(self._live.keys() & episode_ids) != len(episode_ids):
             raise InputError("Each id must be that of a live episode, and be given once.")
         episodes = [self._live[episode_id] for episode_id in episode_ids]
-        steps = list((self._threads.map if self._threads else map)(self._advance, episodes, actions))
-        error = None
-        for episode in episodes:
-            if episode.done:
-                del self._live[episode.id]
-                if not episode.terminated:
-                    task_of(episode.env).leave_episode()
-                self.dropped += episode.error is not None
-                error = episode.error or error
+        if self._task.scores_in_batches:
+            self._prepare(episodes, actions)
+        try:
+            if self._threads:
+                futures = [self._threads.submit(self._advance, *move) for move in zip(episodes, actions, strict=True)]
+                wait(futures)  # so that no step is still running when another's error is raised
+                steps = [future.result() for future in futures]
+            else:
+                steps = list(map(self._advance, episodes, actions))
+        finally:
+            error = self._retire(episodes)
         if error and self.dropped > MAX_DROPPED_SHARE * self.started:
             raise ToolError(f"{self.dropped} of {self.started} episodes were lost to a broken tool or grader: {error}")
         return steps
+
+    def _prepare(self, episodes: list[Episode], actions: Sequence[Any]) -> None:
+        moves = []
+        for episode, action in zip(episodes, actions, strict=True):
+            view = episode.env.unwrapped
+            reply = view.handed_in(int(action)) if isinstance(view, TokenView) and action is not None else action
+            if reply is not None:
+                moves.append((task_of(episode.env).snapshot().state, reply))
+        with suppress(ToolError):  # each step then meets the fault alone, and is retried
+            self._task.prepare(moves)
+
+    def _retire(self, episodes: list[Episode]) -> str | None:
+        """Take ended episodes off the live list, and return the last error among them."""
+        error = None
+        for episode in episodes:
+            if episode.terminated:
+                del self._live[episode.id]
+            elif episode.truncated or episode.error:
+                del self._live[episode.id]
+                task_of(episode.env).leave_episode()
+                self.dropped += episode.error is not None
+                error = episode.error or error
+        return error
 
     def _advance(self, episode: Episode, action: Any) -> Step | None:
         if action is None:
             episode.truncated = True
             return None
         key = episode.env.unwrapped.state_key() if self._records_keys else None
-        for _ in range(TRIES):  # a step that raises changes nothing, so this is the episode tried again
+        failures = 0
+        while True:  # a step that raises changes nothing, so this is the episode tried again
             try:
                 step = episode.env.step(action)
                 break
             except ToolError as error:
-                failure = str(error) or repr(error)
-        else:
-            episode.error = failure
-            return None
+                failures += 1
+                if failures == TRIES:
+                    episode.error = str(error) or repr(error)
+                    return None
         observation, reward, episode.terminated, episode.truncated, info = step
         if self._records_keys:
             episode.state_keys.append(key)

@@ -39,6 +39,8 @@ def one_of(name: str, value: Option, options: Iterable[Option]) -> Option:
 
 
 def whole_number(name: str, value: object, low: int, high: int) -> int:
+    if type(value) is int and low <= value <= high:  # the check against Integral is slow
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
         raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.")
     return int(value)
@@ -48,6 +50,14 @@ def real_number(name: str, value: object, low: float = -math.inf, high: float = 
     if not isinstance(value, numbers.Real) or not math.isfinite(value) or not low <= float(value) <= high:
         bounds = "" if (low, high) == (-math.inf, math.inf) else f" from {low:g} to {high:g}"
         raise InputError(f"{name} must be a finite number{bounds}, not {value!r}.")
+    return float(value)
+
+
+def finite_reward(source: str, value: Any) -> float:
+    """Check a number that the user's own grader gave."""
+    value = value.item() if getattr(value, "shape", None) == () else value  # NumPy and torch scalars
+    if not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise ToolError(f"{source} must give finite numbers, but gave {value!r:.60}.")
     return float(value)
 
 

@@ -21,7 +21,10 @@ _BATCH = 512
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`score` is the success rate. `rows` has a record of each episode, with the actions that replay it."""
+    """`score` is the success rate, unless the task defines its own `score`, as `ToolChoice` does.
+
+    `rows` has a record of each episode, with the actions that replay it.
+    """
 
     env: str
     split: str | None
@@ -85,7 +88,8 @@ def evaluate(
             rows += [_record(name, episode, view) for episode in batch if episode.error is None]
             if progress:
                 progress(positions.stop, count)
-    score, mean_return = fmean(row["success"] for row in rows), fmean(row["return"] for row in rows)
+    score = fmean(task.score(row["return"], row["success"]) for row in rows)
+    mean_return = fmean(row["return"] for row in rows)
     cut = sum(row["truncated"] for row in rows)
     return Evaluation(name, task.split, score, mean_return, len(rows), cut, runner.dropped, rows)
 

@@ -18,10 +18,19 @@ _LATEX_TEXT = re.compile(r"\\(?:text|textbf|mathrm|mbox)\{([^{}]*)\}")
 _LATEX_PLAIN = {"{,}": ",", "\\!": "", "\\,": " ", "\\;": " ", "\\ ": " ", "~": " ", "\\$": "$", "\\%": "%"}
 _LATEX_PLAIN |= {"^{\\circ}": "°", "^\\circ": "°", "\\dfrac": "\\frac", "\\tfrac": "\\frac"}
 
+_SHORT_FRACTION = re.compile(r"\\frac ?(?:(\d)|\{([^{}]*)\}) ?(?:(\d)|\{([^{}]*)\})")
+_GAP_IN_THOUSANDS = re.compile(r", (?=\d{3})")
+_ASSIGNMENT = re.compile(r"[A-Za-z] ?= ?")
+_MATHS = re.compile(r"[\\^=+*(\[<>]|\d[a-z]|\d, ?-?\d|[a-z] ?[-/] ?\w|[-/] ?[a-z]", re.ASCII)
+_NOT_PROSE = re.compile(r"\\(?:begin|end|operatorname)\{\w+\}|\\[A-Za-z]+|\b(?:sqrt|sin|cos|tan|cot|log|exp|and)\b")
+_PROSE = re.compile(r"[^\W\d_]{3}|\b(?:no|is|am|pm)\b", re.IGNORECASE)
+_IN_A_BASE = re.compile(r"(\w+)_\{?(\d+)\}?")
+
 _DECIMAL = r"(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)"
 _NUMBER = re.compile(
     rf"""(?P<sign>[+-]?)\ ?[$€£¥₹]?\ ?(?P<inner_sign>[+-]?)
-    (?: \\frac\{{(?P<top>-?{_DECIMAL})\}}\{{(?P<bottom>-?{_DECIMAL})\}}
+    (?: (?:(?P<whole>\d+)\ ?(?=\\frac\{{\d+\}}\{{\d+\}}))?
+        \\frac\{{(?P<top>-?{_DECIMAL})\}}\{{(?P<bottom>-?{_DECIMAL})\}}
       | (?P<value>{_DECIMAL}(?:[eE][+-]?\d{{1,3}})?)(?:\ ?/\ ?(?P<divisor>{_DECIMAL}))? )
     (?P<unit>.*)""",
     re.VERBOSE | re.ASCII,
@@ -36,6 +45,8 @@ _NOT_A_UNIT = re.compile(
     r"(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|(?:twen|thir|for|fif|six|seven"
     r"|eigh|nine)ty\w*|hundred|thousand|\w+illion|dozen|lakh|crore|grand|mn|bn|half|halve|third|\w+th(?<!month)"
     r"|squared|cubed|factorial|pi|sqrt|root|plus|minus|negative|or|and|not|no|wrong|incorrect|false|maybe|ish"
+    r"|jan|feb|[a-z]+uary|mar|march|apr|april|may|june?|july?|aug|august|sept?|oct|october|nov|dec"
+    r"|(?:sept|nov|dec)ember"
     r"|more|less|fewer|am|pm|bce?|[a-z]?[xyz]+)s?"
 )
 
@@ -76,14 +87,15 @@ def parse_number(answer: str) -> Fraction | None:
         text = _LATEX_TEXT.sub(r" \1", text)
         for latex, plain in _LATEX_PLAIN.items():
             text = text.replace(latex, plain)
-        text = " ".join(text.split())
+        text = " ".join(_SHORT_FRACTION.sub(r"\\frac{\1\2}{\3\4}", text).split())
+        text = _GAP_IN_THOUSANDS.sub(",", text) if "\\!" in answer else text
     number = _NUMBER.fullmatch(text)
     if not number or (number["sign"] and number["inner_sign"]) or (number["unit"] and not _is_unit(number["unit"])):
         return None
     top = Fraction((number["top"] or number["value"]).replace(",", ""))
     bottom = Fraction((number["bottom"] or number["divisor"] or "1").replace(",", ""))
     sign = -1 if "-" in (number["sign"], number["inner_sign"]) else 1
-    return sign * top / bottom if bottom else None
+    return sign * (int(number["whole"] or 0) + top / bottom) if bottom else None
 
 
 def _plain_text(answer: str) -> str:
@@ -97,9 +109,39 @@ def _meaning(answer: str) -> Fraction | str:
     return _plain_text(answer) if number is None else number
 
 
+def _is_formula(text: str) -> bool:
+    """Whether the text has no words, other than units and the "or" of a list. math-verify would skip over them."""
+    text = _LATEX_TEXT.sub(lambda words: " " if _is_unit(f" {words[1].strip()}") else f" {words[1]} ", text)
+    return not _PROSE.search(_NOT_PROSE.sub(" ", text))
+
+
+def _same_formula(answer: str, gold: str) -> bool:
+    if numeral := _IN_A_BASE.fullmatch(gold):  # math-verify drops the base
+        given = _IN_A_BASE.fullmatch(answer)
+        return given.groups() == numeral.groups() if given else answer == numeral[1]
+    if answer.casefold() == gold.casefold():  # math-verify takes \delta for \Delta
+        return False
+    if not (answer and _MATHS.search(gold) and _is_formula(gold) and _is_formula(answer)):
+        return False
+    from textenvs.symbolic import same_formula  # few tasks need it, and it loads subprocess
+
+    return same_formula(answer, gold)
+
+
 def same_answer(answer: str, gold: str) -> bool:
-    """Numbers compare exactly; text ignores letter case and spacing. An empty answer is never right."""
-    return len(answer) <= MAX_ANSWER and _meaning(answer) == _meaning(gold) != ""
+    """Numbers compare exactly, formulas by math-verify, and text without letter case and spacing.
+
+    Where the gold answer is a number, only a number is right: copying the question's sum must not pay.
+    """
+    if len(answer) > MAX_ANSWER:
+        return False
+    given, wanted = _meaning(answer), _meaning(gold)
+    if given == wanted:
+        return given != ""
+    if isinstance(wanted, str):
+        return _same_formula(_unwrap(answer), _unwrap(gold))
+    named = _ASSIGNMENT.match(given) if isinstance(given, str) else None
+    return named is not None and parse_number(named.string[named.end() :]) == wanted
 
 
 def read_answer(reply: str, extract: str = "strict") -> str:

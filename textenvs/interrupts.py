@@ -1,9 +1,13 @@
-"""Stopping on Ctrl-C or SIGTERM at a moment when the work can be saved."""
+"""Stopping a run: on Ctrl-C or SIGTERM at a moment when the work can be saved, or because it can't go on."""
 
 import signal
 import threading
 from collections.abc import Callable
 from typing import Any, Self
+
+
+class RunStopped(RuntimeError):
+    """A run can't go on. The message is one line that says why, and what to try."""
 
 
 class Terminated(KeyboardInterrupt):

@@ -7,15 +7,20 @@ from typing import NamedTuple
 MAX_ANSWER = 10_000
 _THINK_TAG = re.compile(r"(</?think>)")
 _BRACE = re.compile(r"\\[\\{}]|[{}]")
+_SEPARATORS = re.compile(r"[\s,]+")
 _BOXED = "\\boxed{"
 
 
 class Tool(NamedTuple):
-    """A tool with one text argument, called as `<name>text</name>`."""
+    """A tool with one text argument, called as `<name>text</name>`.
+
+    With `parameters`, a JSON schema as text, the argument is a JSON object that fits it.
+    """
 
     name: str
     description: str
     argument: str
+    parameters: str = ""
 
     def call(self, text: str) -> str:
         return f"<{self.name}>{text}</{self.name}>"
@@ -64,6 +69,13 @@ def extract_answer(reply: str) -> str:
     answer = marked_answer(reply)
     answer = (without_thinking(reply) if answer is None else answer).strip()
     return answer if len(answer) <= MAX_ANSWER else ""
+
+
+def spelled_answer(reply: str, alphabet: str) -> str:
+    """Return the answer without spaces and commas, if it is all characters of the alphabet; else an empty string."""
+    if reply.strip(alphabet):
+        reply = _SEPARATORS.sub("", extract_answer(reply).removesuffix("."))
+    return "" if reply.strip(alphabet) else reply
 
 
 def find_call(reply: str, tools: Iterable[Tool]) -> tuple[Tool, str] | None:

@@ -11,6 +11,7 @@ import numpy as np
 from textenvs.base import Snapshot, Step, TextEnv, Traits
 from textenvs.chat_format import ChatFormat
 from textenvs.errors import InputError, whole_number
+from textenvs.terminal import printable
 
 
 class TokenSnapshot(NamedTuple):
@@ -29,10 +30,13 @@ class TokenView(gym.Env[np.ndarray, Any], ABC):
     It isn't a `gym.Wrapper`, so that `unwrapped.expert_action()` gives a token.
     """
 
+    metadata = TextEnv.metadata
+
     def __init__(self, env: gym.Env, vocabulary: int, stop_ids: frozenset[int], reply_limit: int) -> None:
         if not isinstance(env.unwrapped, TextEnv):
             raise InputError(f"The token view needs a textenvs.TextEnv, not {type(env.unwrapped).__name__}.")
         self.env = env
+        self.render_mode = env.render_mode
         self.action_space = gym.spaces.Discrete(vocabulary)
         self.vocabulary = vocabulary
         self.stop_ids = stop_ids
@@ -44,6 +48,11 @@ class TokenView(gym.Env[np.ndarray, Any], ABC):
     @property
     def task(self) -> Any:
         return self.env.unwrapped
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        """The whole conversation so far."""
+        return self._context + self._reply
 
     @abstractmethod
     def encode_reply(self, reply: str) -> list[int]:
@@ -70,15 +79,27 @@ class TokenView(gym.Env[np.ndarray, Any], ABC):
     def step(self, action: int) -> Step:
         if self.task.snapshot().done:
             raise gym.error.ResetNeeded("The episode has ended: call reset().")
-        token = whole_number("A token", np.asarray(action).item(), 0, self.vocabulary - 1)
-        reply = (*self._reply, token)
-        if token not in self.stop_ids and len(reply) < self.reply_limit:
+        token = self.checked_token(action)
+        reply, text = (*self._reply, token), self.handed_in(token)
+        if text is None:
             self._reply = reply
             return self._observe(), 0.0, False, False, {"rewards": dict.fromkeys(self.task.reward_weights, 0.0)}
-        observation, reward, terminated, truncated, info = self.env.step(self.decode_reply(reply))
+        observation, reward, terminated, truncated, info = self.env.step(text)
         self._context += reply + self._continuation(token, observation)
         self._reply = self._novice_reply = ()
         return self._observe(), float(reward), terminated, truncated, info
+
+    def checked_token(self, action: Any) -> int:
+        return whole_number("A token", np.asarray(action).item(), 0, self.vocabulary - 1)
+
+    def handed_in(self, token: int) -> str | None:
+        """Return the reply that this token would hand to the task, or None if the reply would go on."""
+        ends = token in self.stop_ids or len(self._reply) + 1 >= self.reply_limit
+        return self.decode_reply((*self._reply, token)) if ends else None
+
+    def render(self) -> Any:
+        shown = self.task.render()
+        return f"{shown}\n> {printable(self.decode_reply(self._reply))}" if shown and self._reply else shown
 
     def action_masks(self) -> np.ndarray:
         return np.ones(self.vocabulary, dtype=bool)

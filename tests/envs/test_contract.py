@@ -11,6 +11,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 import textenvs
+from textenvs.registry import task_of
 
 IDS = [env["id"] for env in textenvs.list_envs()]
 PINNED = {
@@ -41,7 +42,8 @@ def test_gymnasium_checker_passes(env_id):
 def test_contract(env_id):
     textenvs.check_env(env_id)
     with textenvs.Episodes(env_id, problems=50) as runner:
-        assert all(episode.success for episode in runner.run(textenvs.policies.as_policy("expert")))
+        episodes = runner.run(textenvs.policies.as_policy("expert"))
+    assert all(episode.success for episode in episodes) == task_of(runner.env).always_solvable
 
 
 @pytest.mark.parametrize("mode", [None, "sync", "async"])

@@ -2,9 +2,10 @@ import math
 from typing import Any
 
 from textenvs.base import Traits
-from textenvs.errors import InputError, whole_number
+from textenvs.errors import whole_number
+from textenvs.expressions import signs_from
 from textenvs.rng import Rng
-from textenvs.tasks.verifiable import ANSWER_FORMAT, VerifiableTask
+from textenvs.tasks.verifiable import VerifiableTask
 
 
 class Arithmetic(VerifiableTask[str]):
@@ -17,7 +18,9 @@ class Arithmetic(VerifiableTask[str]):
     The observation is the question. The action is any reply that holds an answer.
 
     ## Rewards
-    `accuracy` (1): the answer is exactly right.
+    `accuracy` (1): the answer is exactly right. `format` (0): the reply is one `<think>` block and then one `<answer>`
+    block; with a weight, the prompt asks for that. `language` (0): the share of the reply's words that are in the
+    question's script. These two pay for wrong answers too, so they are off until `reward_weights` turns them on.
 
     ## Episode end
     After one reply.
@@ -25,6 +28,7 @@ class Arithmetic(VerifiableTask[str]):
     ## Arguments
     `digits` (2): the most digits in a term, from 1 to 30. `terms` (2): from 2 to 20.
     `operators` ("+"): any of `+`, `-` and `*`. `extract` ("strict"): or "last_number".
+    `script` (the question's): the one that `language` pays for, such as "latin", "cjk" or "cyrillic".
     """
 
     traits = Traits("bandit", known_dynamics=True)
@@ -33,9 +37,7 @@ class Arithmetic(VerifiableTask[str]):
         super().__init__(**common)
         self.digits = whole_number("digits", digits, 1, 30)
         self.terms = whole_number("terms", terms, 2, 20)
-        if not isinstance(operators, str) or not operators or set(operators) - set("+-*"):
-            raise InputError(f"operators must be a string of +, - and *, not {operators!r}.")
-        self.operators = operators
+        self.operators = signs_from("+-*", operators)
 
     def start(self, rng: Rng) -> str:
         bound = 10**self.digits
@@ -46,7 +48,7 @@ class Arithmetic(VerifiableTask[str]):
         return state
 
     def prompt(self, state: str) -> str:
-        return f"What is {state}? {ANSWER_FORMAT}"
+        return f"What is {state}? {self.answer_format}"
 
     def gold(self, state: str) -> str:
         products = state.replace(" - ", " + -").split(" + ")

@@ -1,3 +1,4 @@
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from textenvs.base import Outcome, TextEnv, Traits
@@ -11,6 +12,15 @@ class Game(NamedTuple):
     secret: int
     low: int  # the interval that the hints have left
     high: int
+
+
+def _read_guess(reply: str) -> int:
+    """Return the whole number in the reply, or 0, which is never in range."""
+    number = parse_number(extract_answer(reply))
+    return number.numerator if number is not None and number.denominator == 1 else 0
+
+
+_read_short_guess = lru_cache(maxsize=4096)(_read_guess)
 
 
 class GuessNumber(TextEnv[Game]):
@@ -52,13 +62,13 @@ class GuessNumber(TextEnv[Game]):
 
     def advance(self, state: Game, action: str, rng: Rng) -> Outcome:
         secret, low, high = state
-        number = parse_number(extract_answer(action))
-        if number is None or number.denominator != 1 or not 1 <= (guess := number.numerator) <= self.numbers:
+        guess = _read_short_guess(action) if len(action) < 40 else _read_guess(action)
+        if not 1 <= guess <= self.numbers:
             return Outcome(state, f"Reply with one number from 1 to {self.numbers}.")
         if guess < secret:
-            return Outcome(Game(secret, max(low, guess + 1), high), "Higher.")
+            return Outcome(Game(secret, guess + 1 if guess >= low else low, high), "Higher.")
         if guess > secret:
-            return Outcome(Game(secret, low, min(high, guess - 1)), "Lower.")
+            return Outcome(Game(secret, low, guess - 1 if guess <= high else high), "Lower.")
         return Outcome(Game(secret, secret, secret), "Correct.", {"accuracy": 1.0}, True, True)
 
     def expert(self, state: Game) -> str:

@@ -46,6 +46,13 @@ def invent_chain(rng: Rng, hops: int) -> tuple[Fact, ...]:
     return tuple(chain)
 
 
+def renamed(chain: tuple[Fact, ...], rng: Rng) -> tuple[Fact, ...]:
+    """Return the chain after one of the things that it leads to has changed its name."""
+    old = rng.choice(chain).value
+    new = {old: _fresh_name(rng, {chain[0].subject, *(fact.value for fact in chain)})}
+    return tuple(Fact(new.get(subject, subject), relation, new.get(value, value)) for subject, relation, value in chain)
+
+
 def invent_documents(rng: Rng, chain: tuple[Fact, ...], distractors: int) -> list[str]:
     """Bury the chain among facts that grow from the same names, so that only the relations tell them apart."""
     taken = {name for fact in chain for name in (fact.subject, fact.value)}
