@@ -45,6 +45,13 @@ def own_containers() -> list[str]:
     return output_of("docker", "ps", "--quiet", "--filter", f"label={LABEL}={os.getpid()}").split()
 
 
+def servers(name: str) -> list[psutil.Process]:
+    if name == "docker":
+        pids = output_of("docker", "inspect", "--format", "{{.State.Pid}}", *own_containers()).split()
+        return [psutil.Process(int(pid)) for pid in pids]
+    return [child.children()[0] if name == "bubblewrap" else child for child in psutil.Process().children()]
+
+
 def speed(names: list[str]) -> None:
     # The base interpreter without `site`: installed packages would slow the baseline and flatter the ratio.
     python = str(Path(sys.executable).resolve())
@@ -112,10 +119,7 @@ def time_humaneval(names: list[str]) -> None:
 def soak(names: list[str], calls: int = 50_000) -> None:
     for name in names:
         with Sandbox(name) as box:
-            if name == "docker":
-                server = psutil.Process(int(output_of("docker", "inspect", "-f", "{{.State.Pid}}", *own_containers())))
-            else:
-                server = psutil.Process().children(recursive=True)[-1]
+            (server,) = servers(name)
             for call in range(1, calls + 1):
                 run = {3: box.run_shell, 6: box.run_terminal}.get(call % 50)
                 assert (run("echo 2") if run else box.run_python(CODE)).text == "2"
@@ -127,7 +131,7 @@ def soak(names: list[str], calls: int = 50_000) -> None:
 
 
 def memory(names: list[str], episodes: int = 512) -> None:
-    """What the whole machine loses, so the kernel's share and Docker's helpers count too."""
+    """Each episode holds a Python worker and a terminal. The machine's loss counts the kernel's share too."""
     for name in names:
         available, start = psutil.virtual_memory().available, time.perf_counter()
         with Pool(name) as pool, ThreadPoolExecutor(8) as threads:
@@ -140,7 +144,10 @@ def memory(names: list[str], episodes: int = 512) -> None:
             boxes = list(threads.map(begin, range(episodes)))
             seconds, used = time.perf_counter() - start, (available - psutil.virtual_memory().available) / MB
             assert [int(box.run_python("x").text) for box in boxes] == list(range(episodes))
-            print(f"{name}: {episodes} episodes hold {used:,.0f} MB, and started in {seconds:.0f} s")
+            parents = {server.parent() for server in servers(name)}  # this process, bwrap or Docker's shim
+            family = parents.union(*(parent.children(recursive=True) for parent in parents))
+            held = sum(process.memory_full_info().pss for process in family) / MB
+            print(f"{name}: {episodes} episodes, {held:,.0f} MB PSS, machine lost {used:,.0f} MB, {seconds:.0f} s")
 
 
 if __name__ == "__main__":

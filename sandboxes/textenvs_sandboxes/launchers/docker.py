@@ -82,7 +82,7 @@ class ContainerLink(Link):
         try:
             stream = api.attach_socket(container, {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1})
             self.socket = getattr(stream, "_sock", stream)  # a Unix socket comes wrapped as a file
-            self._handles = [stream._response, stream, self.socket]
+            self._handles = [getattr(stream, "_response", stream), stream, self.socket]
             api.start(container)
         except BaseException:
             self.close()
