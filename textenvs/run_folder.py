@@ -65,8 +65,11 @@ def refuse_earlier_run(folder: Path) -> None:
 
 
 @contextmanager
-def claim(folder: Path, identity: Mapping[str, Any], resume: bool) -> Iterator[None]:
-    """Lock the folder for a run. With `resume` it may hold an earlier run, if that has the same `identity`."""
+def claim(folder: Path, identity: Mapping[str, Any] | None, resume: bool) -> Iterator[None]:
+    """Lock the folder for a run. With `resume` it may hold an earlier run, if that has the same `identity`.
+
+    Work with no identity can't be resumed, and leaves nothing in the way of another try.
+    """
     from filelock import FileLock, Timeout
 
     if folder.exists() and not folder.is_dir():
@@ -84,7 +87,8 @@ def claim(folder: Path, identity: Mapping[str, Any], resume: bool) -> Iterator[N
                 raise InputError(f"Can't resume {folder}: {change}. Undo that, or choose another --out.")
         else:
             refuse_earlier_run(folder)
-            write_record(folder / "run.json", {"identity": identity})
+            if identity is not None:
+                write_record(folder / "run.json", {"identity": identity})
         yield
     finally:
         lock.release()

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from textenvs_agents.checkpoint import load_policy as load_policy
     from textenvs_agents.trajectory import Trajectory as Trajectory
 
+DEFAULT_TURNS = 100_000
 AGENTS = {"reinforce": "REINFORCE", "ppo": "PPO", "grpo": "GRPO", "turn-grpo": "TurnGRPO"}
 _HOMES = {"Agent": "agent", "Trajectory": "trajectory", "load_policy": "checkpoint"}
 _HOMES |= {type_name: f"algorithms.{name.replace('-', '_')}" for name, type_name in AGENTS.items()}

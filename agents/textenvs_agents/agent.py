@@ -16,7 +16,7 @@ from textenvs.errors import InputError, whole_number
 from textenvs.evaluation import row_hashes
 from textenvs.registry import EnvSource
 from textenvs.rng import Rng
-from textenvs_agents import checkpoint, losses, models, training
+from textenvs_agents import DEFAULT_TURNS, checkpoint, losses, models, training
 from textenvs_agents.credit import Group
 from textenvs_agents.engine.network import Network
 from textenvs_agents.engine.optimiser import Optimiser
@@ -160,7 +160,7 @@ class Agent(ABC):
 
         log_probs = self.actor.backward([trajectories[n].query() for n in kept], settings.temperature, weighted_loss)
         clipped = losses.is_clipped(log_probs, old, tokens.advantages, getattr(settings, "clip", torch.inf))
-        return {"clip_fraction": int(clipped.sum()) / lengths.sum()}
+        return {"clip_fraction": int(clipped.sum()) / int(lengths.sum())}
 
     def flat(self, arrays: Sequence[Any]) -> Tensor:
         return torch.from_numpy(np.concatenate(arrays, dtype=np.float32)).to(self.actor.device)
@@ -210,7 +210,7 @@ class Agent(ABC):
 
     def learn(
         self,
-        turns: int = training.DEFAULT_TURNS,
+        turns: int = DEFAULT_TURNS,
         *,
         out: str | os.PathLike[str] | None = None,
         resume: bool = False,

@@ -56,6 +56,7 @@ class Settings(ModelSettings):
     warm_start: Annotated[int, Field(ge=0)] = 0
     patience: Count = 20
     eval_episodes: Count | None = None
+    eval_seed: Annotated[int, Field(ge=0, le=2**31)] = 0
     checkpoint_minutes: NonNegative = 10.0
     compile: bool | Literal["auto"] = "auto"
     gradient_checkpointing: bool = False

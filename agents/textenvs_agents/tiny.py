@@ -11,6 +11,7 @@ import transformers
 from filelock import FileLock
 
 from textenvs.chat_format import ChatFormat
+from textenvs.episodes import Episodes
 from textenvs.rng import stable_hash
 from textenvs.run_folder import flush_folder
 from textenvs_agents.engine.optimiser import Optimiser
@@ -21,17 +22,19 @@ from textenvs_agents.warm_start import demonstration, imitate, novice_episodes
 ARCHITECTURE = {
     "n_layer": 2,
     "n_embd": 64,
-    "n_head": 4,
+    "n_head": 2,
     "n_inner": 128,
     "n_positions": 1_024,
     "activation_function": "relu",
     "initializer_range": 0.1,
+    "embedding_range": 0.3,
     "tie_word_embeddings": False,
     "resid_pdrop": 0.0,
     "embd_pdrop": 0.0,
     "attn_pdrop": 0.0,
 }
-WARM_START = {"version": 1, "episodes": 2_048, "steps": 100, "size": 64, "learning_rate": 3e-3}
+WARM_START = {"version": 2, "episodes": 2_048, "steps": 60, "size": 64, "learning_rate": 3e-3}
+_MALFORMED_EPISODES = 8
 
 
 def cache_folder() -> Path:
@@ -43,6 +46,13 @@ def tiny_model(env: gym.Env, seed: int, system: str | None = None) -> Path:
     """Return the folder of the warm-started model. Agents compared on one task and seed get the same one."""
     episodes = novice_episodes(env, int(WARM_START["episodes"]), seed)
     texts = [[system or "", *episode.observations[:-1], *episode.actions] for episode in episodes]
+    # The correction that a malformed reply gets should be one token too.
+    with Episodes(env, problems=_MALFORMED_EPISODES) as runner:
+        runner.reset(seed)
+        runner.step(runner.live, [""] * _MALFORMED_EPISODES)
+        corrections = [episode.observations[1:] for episode in runner.all() if not episode.done]
+    for number, text in enumerate(texts if corrections else ()):
+        text += corrections[number % len(corrections)]
     key = stable_hash(json.dumps([ARCHITECTURE, WARM_START, seed, texts]))
     folder = cache_folder() / f"tiny-{key:016x}"
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -62,6 +72,8 @@ def tiny_model(env: gym.Env, seed: int, system: str | None = None) -> Path:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
             model = transformers.GPT2LMHeadModel(config).eval()
+            for table in (model.transformer.wte, model.transformer.wpe):
+                torch.nn.init.normal_(table.weight, std=ARCHITECTURE["embedding_range"])
         optimiser = Optimiser(model, torch.float32, WARM_START["learning_rate"], max_grad_norm=1.0)
         network = choose_sampler(model, config.n_positions).network
         examples = [demonstration(episode, chat, config.n_positions, format_only=False) for episode in episodes]

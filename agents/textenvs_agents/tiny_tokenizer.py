@@ -9,7 +9,7 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models
 from transformers import PreTrainedTokenizerFast
 
-REPLY, END = "<|reply|>", "<|end|>"
+UNKNOWN, REPLY, END = "<|unknown|>", "<|reply|>", "<|end|>"
 _TEMPLATE = (
     "{% for message in messages %}{{ message.content }}"
     f"{{{{ {{'assistant': '{END}', 'user': '{REPLY}'}}.get(message.role, '\\n') }}}}{{% endfor %}}"
@@ -25,11 +25,11 @@ def _in_share_of(episodes: Sequence[Iterable[str]], share: float) -> set[str]:
     return {piece for piece, count in counts.items() if count >= share * len(episodes)}
 
 
-def _pieces(episodes: Sequence[Sequence[str]]) -> list[str]:
+def _pieces(episodes: Sequence[Sequence[str]]) -> tuple[list[str], bool]:
     texts = [[_WORD.findall(text) for text in episode] for episode in episodes]
     words = [[word for text in episode for word in text] for episode in texts]
     fixed = _in_share_of(words, _FIXED_SHARE)
-    # Split at the words that vary. A number inside a phrase is fixed only if that phrase never has another.
+    # A number that only some episodes hold is a value, however common.
     fixed -= {word for word in fixed if word.isdigit()} - _in_share_of(words, 1.0)
     runs = [
         [tuple(run) for text in episode for _, run in groupby(text, lambda word: word in fixed or object())]
@@ -42,15 +42,21 @@ def _pieces(episodes: Sequence[Sequence[str]]) -> list[str]:
         common = {word for word in common if not word.isdigit()}
     letters = Counter(letter for episode in loose for word in episode if word not in common for letter in word)
     pieces = dict.fromkeys([*sorted(phrases), *sorted(common), *(letter for letter, _ in letters.most_common())])
-    return [piece for piece in pieces if not re.search("[\ud800-\udfff]", piece)][:_MOST_PIECES]
+    valid = [piece for piece in pieces if not re.search("[\ud800-\udfff]", piece)]
+    return valid[:_MOST_PIECES], not all(map(str.isdigit, letters))
 
 
 def fit_tokenizer(episodes: Sequence[Sequence[str]]) -> Any:
-    """Fit to the texts of some episodes. Any other text is spelled in bytes, so nothing is lost."""
-    # With equal scores, Unigram picks the fewest pieces. The low scores keep text that spells a name from matching it.
-    reserved = [(name, -1e6) for name in ("<|unknown|>", REPLY, END, *(f"<0x{byte:02X}>" for byte in range(256)))]
-    pieces = dict.fromkeys([*_pieces(episodes), "<"], -1.0)
-    backend = Tokenizer(models.Unigram([*reserved, *pieces.items()], unk_id=0, byte_fallback=True))
+    """Fit to the texts of some episodes.
+
+    A task that spells out rare words gets a token for every byte, so no text is lost. One that only ever uses a few
+    words gets none, since exploration would be spent on them.
+    """
+    pieces, spells_words = _pieces(episodes)
+    names = [UNKNOWN, REPLY, END, *(f"<0x{byte:02X}>" for byte in range(256) if spells_words)]
+    # With equal scores, Unigram picks the fewest pieces. Text that spells a name is safer as its characters.
+    scores = dict.fromkeys(names, -1e6) | dict.fromkeys([*pieces, *"<|>0x" * spells_words], -1.0)
+    backend = Tokenizer(models.Unigram(list(scores.items()), unk_id=0, byte_fallback=spells_words))
     backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
     backend.add_special_tokens([REPLY, END])
     return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=END, pad_token=END, chat_template=_TEMPLATE)

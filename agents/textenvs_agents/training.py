@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from textenvs.errors import InputError, real_number, whole_number
 from textenvs.evaluation import Evaluation, evaluate
-from textenvs.interrupts import Interrupts
+from textenvs.interrupts import Interrupts, RunStopped
 from textenvs.results import write_results
 from textenvs.run_folder import claim
 from textenvs_agents import checkpoint
@@ -21,15 +21,10 @@ if TYPE_CHECKING:
 
 Callback = Callable[[dict[str, Any]], bool | None]
 
-DEFAULT_TURNS = 100_000
 CURVE_POINTS = 20
 _FEWEST_STEPS_BETWEEN_POINTS = 10
 _CURVE_EPISODES = 256
 _CURVE_SEED = 2**32  # apart from the test seeds, for games that have no splits
-
-
-class NoSignalError(RuntimeError):
-    """Every episode earns the same, so there is nothing to learn from."""
 
 
 def learn(
@@ -52,7 +47,7 @@ def _steps(agent: "Agent", target: int, deadline: float) -> Iterator[dict[str, A
     settings, seconds_left = agent.settings, 0.0
     while agent.progress.turns < target and time.monotonic() < deadline:
         if agent.progress.steps_without_signal >= settings.patience:
-            raise NoSignalError(
+            raise RunStopped(
                 f"Every episode earned the same for {settings.patience} steps, so there is nothing to learn from. "
                 "Try an easier task, warm_start=20 to teach the format, extract='last_number', or a higher patience."
             )
@@ -83,7 +78,8 @@ class _Run:
         return identity
 
     def _score(self) -> Evaluation:
-        return evaluate(self.agent.policy, self.test, episodes=self.agent.settings.eval_episodes)
+        settings = self.agent.settings
+        return evaluate(self.agent.policy, self.test, episodes=settings.eval_episodes, seed=settings.eval_seed)
 
     def _add_curve_point(self) -> float:
         count = min(self.agent.settings.eval_episodes or _CURVE_EPISODES, _CURVE_EPISODES)

@@ -15,6 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 
 IMPLEMENTATION = "textenvs"
+_SMALL_SCORES = 2**19
 Integers = Sequence[int] | np.ndarray
 
 
@@ -53,6 +54,21 @@ def ranges(starts: Integers, lengths: Integers) -> np.ndarray:
     return np.arange(ends[-1]) + np.repeat(np.asarray(starts) - ends + lengths, lengths)
 
 
+def attention_dtype(like: Tensor) -> torch.dtype:
+    """A CPU's bf16 attention is slower than its fp32."""
+    return torch.float32 if like.device.type == "cpu" else like.dtype
+
+
+def _mix(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
+    if queries.device.type == "cpu" and queries.shape[1] * mask.numel() <= _SMALL_SCORES:
+        scores = (queries * scale) @ keys.mT + mask  # up to 3x as fast as the fused kernel on short rows
+        weights = (scores - scores.detach().amax(-1, keepdim=True)).exp()
+        return weights @ values / weights.sum(-1, keepdim=True)
+    # cuDNN would build a new graph for every shape.
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        return scaled_dot_product_attention(queries, keys, values, mask, scale=scale)
+
+
 class PaddedQueries:
     """Lays runs of packed queries out as rows, for PyTorch's batched attention.
 
@@ -79,9 +95,10 @@ class PaddedQueries:
         if sharing not in self._masks:
             last = self._last_visible.repeat_interleave(sharing, 1)[:, None, :, None]
             hidden = torch.arange(self.key_count, device=query.device) > last
-            self._masks[sharing] = query.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-        # cuDNN would build a new graph for every shape.
-        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
-            mixed = scaled_dot_product_attention(rows, keys, values, self._masks[sharing], scale=scale)
+            self._masks[sharing] = torch.zeros_like(hidden, dtype=attention_dtype(query)).masked_fill_(
+                hidden, -torch.inf
+            )
+        dtype = attention_dtype(query)
+        mixed = _mix(rows.to(dtype), keys.to(dtype), values.to(dtype), self._masks[sharing], scale).to(query.dtype)
         mixed = mixed.unflatten(2, (self.width, sharing)).transpose(1, 2)
         return mixed.reshape(self.rows * self.width, query.shape[1], -1).index_select(0, self._real)

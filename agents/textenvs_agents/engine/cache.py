@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from textenvs_agents.engine.attention import PaddedQueries, Plan, as_index, ranges
+from textenvs_agents.engine.attention import PaddedQueries, Plan, as_index, attention_dtype, ranges
 
 
 class LayerShape(NamedTuple):
@@ -56,8 +56,8 @@ class _PaddedPlan(NamedTuple):
 
 def _store(layer: tuple[Tensor, Tensor], rows: Tensor, positions: Tensor, key: Tensor, value: Tensor) -> tuple:
     keys, values = layer
-    keys[rows, :, positions] = key
-    values[rows, :, positions] = value
+    keys[rows, :, positions] = key.to(keys.dtype)
+    values[rows, :, positions] = value.to(values.dtype)
     return layer
 
 
@@ -66,6 +66,7 @@ class Cache:
 
     def __init__(self, shapes: Sequence[LayerShape], rows: int, capacity: int, like: Tensor, kernel: bool) -> None:
         self.rows, self.capacity, self.device = rows, capacity, like.device
+        like = like.new_empty(0, dtype=attention_dtype(like))
         self.layers = [
             (like.new_zeros(rows, heads, capacity, key_width), like.new_zeros(rows, heads, capacity, value_width))
             for _, heads, key_width, value_width in shapes

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from textenvs_agents.engine.attention import as_index
+from textenvs_agents.engine.attention import as_index, attention_dtype
 from textenvs_agents.engine.cache import Cache
 from textenvs_agents.engine.graphs import Graph, graph_batch_size
 from textenvs_agents.engine.logits import sample
@@ -27,7 +27,7 @@ class FastSampler(Sampler):
         widths = sum(shape.key_heads * (shape.key_width + shape.value_width) for shape in network.shapes)
         on_card = network.device.type == "cuda"
         memory = _CARD_SHARE * torch.cuda.mem_get_info(network.device)[0] if on_card else _CPU_CACHE_BYTES
-        self.cache_tokens = int(memory) // (widths * network.embedding.element_size())
+        self.cache_tokens = int(memory) // (widths * attention_dtype(network.embedding).itemsize)
         self.release()
 
     def release(self) -> None:

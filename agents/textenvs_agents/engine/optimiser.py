@@ -7,6 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from textenvs.interrupts import RunStopped
+
 
 def cast_weights(module: nn.Module, dtype: torch.dtype) -> None:
     """Cast the parameters but not the buffers: rotary frequencies must stay fp32."""
@@ -46,7 +48,7 @@ class Optimiser:
         """Apply and clear the gradients. Returns their norm before clipping."""
         norm = float(nn.utils.clip_grad_norm_(self.masters.values(), self.max_grad_norm, foreach=True))
         if not norm < torch.inf:
-            raise FloatingPointError("The gradient isn't finite: lower learning_rate, or look for huge rewards.")
+            raise RunStopped("The gradient isn't finite: lower learning_rate, or look for huge rewards.")
         self.adam.step()
         self.zero_grad()
         self.publish()

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from textenvs.interrupts import RunStopped
 from textenvs_agents.engine.attention import IMPLEMENTATION
 from textenvs_agents.engine.cache import LayerShape
 from textenvs_agents.engine.compiler import Tuning
@@ -181,7 +182,7 @@ def fitting_memory(sampler: Sampler, optimiser: Optimiser, backward: Callable[[]
             return backward()
         except torch.OutOfMemoryError:
             if tuning.micro_batch_tokens <= _SMALLEST_MICRO_BATCH and tuning.checkpointed:
-                raise MemoryError("The GPU is too small for this run. Try lora_rank=16, or less max_context.") from None
+                raise RunStopped("The GPU is too small for this run. Try lora_rank=16, or less max_context.") from None
             tuning.checkpointed |= tuning.micro_batch_tokens <= _SMALLEST_MICRO_BATCH
             tuning.micro_batch_tokens = max(_SMALLEST_MICRO_BATCH, tuning.micro_batch_tokens // 2)
         torch.cuda.empty_cache()

@@ -1,0 +1,95 @@
+"""`textenvs train`, and the call behind it."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from textenvs.errors import InputError, whole_number
+from textenvs.options import gather
+from textenvs.registry import EnvSource, make_env
+from textenvs.results import read_results
+from textenvs.run_folder import refuse_earlier_run
+from textenvs_agents import DEFAULT_TURNS, agent_class
+
+
+def train_agent(
+    agent: str | type,
+    env: EnvSource,
+    out: str | os.PathLike[str],
+    *,
+    model: str = "tiny",
+    seed: int = 0,
+    turns: int = DEFAULT_TURNS,
+    env_args: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    resume: bool = False,
+    max_hours: float | None = None,
+    callback: Callable[[dict[str, Any]], bool | None] | None = None,
+) -> dict[str, Any]:
+    """Train an agent into the folder `out`, and return what its results.json holds."""
+    whole_number("turns", turns, 1, 10**12)
+    if not resume:
+        refuse_earlier_run(Path(out))
+    if isinstance(env, str) and not env_args:
+        make_env(env).close()  # a mistyped id shouldn't wait for torch to load
+    for name in {"env", "model", "seed", "env_args"} & set(settings or ()):
+        raise InputError(f"{name} isn't a setting: it has an option of its own.")
+    made = (agent_class(agent) if isinstance(agent, str) else agent)(env, model, seed, env_args, **(settings or {}))
+    made.learn(turns, out=out, resume=resume, max_hours=max_hours, callback=callback)
+    return read_results(Path(out).expanduser())
+
+
+def progress_note(metrics: Mapping[str, Any]) -> str:
+    return f"reward {metrics['reward']:.2f}, validation {metrics['curve'][-1][1]:.2f}"
+
+
+def train(
+    *,
+    agent: str,
+    env: str,
+    out: Path,
+    model: str = "tiny",
+    seed: int = 0,
+    turns: int = DEFAULT_TURNS,
+    max_hours: float | None = None,
+    resume: bool = False,
+    env_arg: list[str] | None = None,
+    set: list[str] | None = None,
+    config: Path | None = None,
+) -> None:
+    """Train one agent on one environment.
+
+    Args:
+        agent: reinforce, ppo, grpo, turn-grpo, or your own module:Class.
+        env: An id from `textenvs list`, or your own module:factory.
+        out: The folder for results, logs, checkpoints and the model.
+        model: tiny, a Hugging Face name, or a folder.
+        seed: Fixes the tiny model, the problems and the sampling.
+        turns: The budget, in replies.
+        max_hours: Stop training after this long, even with turns left.
+        resume: Go on from the folder's last checkpoint, or start if it has none.
+        env_arg: An environment keyword, as key=value. Repeat for more.
+        set: An agent setting, as key=value. Repeat for more.
+        config: A TOML file with [env] and [agent] tables.
+    """
+    from textenvs.display import Bars, print_note, print_table
+
+    env_args, settings = gather(config, env_arg, set)
+    with Bars() as bars:
+        results = train_agent(
+            agent,
+            env,
+            out,
+            model=model,
+            seed=seed,
+            turns=turns,
+            env_args=env_args,
+            settings=settings,
+            resume=resume,
+            max_hours=max_hours,
+            callback=lambda metrics: bars.update(env, metrics["turns"], turns, progress_note(metrics)),
+        )
+    columns = ("before", "score", "mean_return", "turns", "cut", "dropped")
+    print_table(("environment", *columns), ([name, *map(row.get, columns)] for name, row in results["envs"].items()))
+    print_note(f"The model, the logs and results.json are in {out}")

@@ -1,0 +1,195 @@
+"""Time a whole GRPO step, from reset to optimiser step, beside TRL's GRPOTrainer.
+
+    pip install trl
+    python benchmarks/grpo_step.py A C               # on a CPU
+    python benchmarks/grpo_step.py 0.5B 1.5B turns   # on a GPU
+
+Both sides get the same random weights, prompts, rewards and token counts, with no KL term. Rewards differ within
+every group, so no group can be skipped. Each contender runs alone in a fresh process, and TRL's fastest one counts.
+"""
+
+import argparse
+import json
+import multiprocessing
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from workload import SHAPES, Shape, Words, save_random_model, synchronised_time
+
+from textenvs import Rng
+from textenvs_agents import GRPO
+
+TRL_SETTINGS: dict[str, dict[str, Any]] = {
+    "generate": {},  # fp32 weights under autocast: the same precision as ours
+    "generate, bf16 weights": {"model_init_kwargs": {"dtype": "bfloat16"}},
+    "continuous batching": {
+        "model_init_kwargs": {"dtype": "bfloat16"},
+        "use_transformers_continuous_batching": True,
+        "transformers_continuous_batching_config": {"max_memory_percent": 0.2},
+    },
+    "static cache": {"model_init_kwargs": {"dtype": "bfloat16"}, "cache_implementation": "static"},
+}
+
+
+def time_ours(shape: Shape, model: str, precision: str, steps: int, compiled: bool) -> dict[str, Any]:
+    settings = {"prompts": shape.prompts, "group_size": shape.group, "max_new_tokens": shape.reply, "kl_coef": 0}
+    agent = GRPO(lambda: Words(shape), model, precision=precision, compile=compiled, **settings)
+    ends, tokens, rollouts = [synchronised_time()], [], []
+    collect = agent.rollouts.collect
+
+    def timed_collect(step: int) -> Any:
+        started, batch = synchronised_time(), collect(step)
+        rollouts.append(synchronised_time() - started)
+        return batch
+
+    def record(metrics: dict[str, Any]) -> bool:
+        ends.append(synchronised_time())
+        tokens.append(sum(trajectory.sampled for trajectory in agent.batch.trajectories))
+        return len(tokens) <= steps
+
+    agent.rollouts.collect = timed_collect
+    agent.learn(10**9, callback=record)
+    seconds = [end - start for start, end in zip(ends, ends[1:], strict=False)]  # noqa: RUF007
+    return {"seconds": seconds, "tokens": tokens[-1], "rollout": statistics.median(rollouts[1:])}
+
+
+def trl_turns(shape: Shape, count_tokens: Callable[[int], None]) -> Callable[..., dict[str, Any]]:
+    """TRL's tool loop needs well-formed calls, which random weights never make. This does its work on any reply."""
+
+    def rollout(prompts: list[str], trainer: Any) -> dict[str, Any]:
+        encode = trainer.processing_class.encode
+        prompt_ids = [encode(prompt) for prompt in prompts]
+        completions, masks = [[] for _ in prompts], [[] for _ in prompts]
+        for turn in range(shape.turns):
+            histories = [prompt + completion for prompt, completion in zip(prompt_ids, completions, strict=True)]
+            for row, reply in enumerate(trainer._generate_single_turn(histories, None, 1)[0]):
+                seen = encode(shape.words(Rng(row, turn), shape.observation)) if turn + 1 < shape.turns else []
+                completions[row] += reply + seen
+                masks[row] += [1] * len(reply) + [0] * len(seen)
+        count_tokens(sum(map(sum, masks)))
+        return {"prompt_ids": prompt_ids, "completion_ids": completions, "logprobs": None, "env_mask": masks}
+
+    return rollout
+
+
+def time_trl(shape: Shape, model: str, precision: str, steps: int, setting: str) -> dict[str, Any]:
+    from datasets import Dataset
+    from transformers import PrinterCallback, TrainerCallback
+    from trl import GRPOConfig, GRPOTrainer
+
+    seconds, tokens = [], []
+
+    class Timer(TrainerCallback):
+        def on_step_begin(self, *_: Any, **__: Any) -> None:
+            self.started = synchronised_time()
+
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            seconds.append(synchronised_time() - self.started)
+
+    def reward(completions: list[str], completion_ids: list[list[int]], **_: Any) -> list[float]:
+        if shape.turns == 1:
+            tokens.append(sum(map(len, completion_ids)))
+        return [Rng(completion).random() for completion in completions]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        config = GRPOConfig(
+            scratch,
+            num_generations=shape.group,
+            per_device_train_batch_size=shape.trl_batch,
+            gradient_accumulation_steps=shape.prompts * shape.group // shape.trl_batch,
+            max_completion_length=shape.reply,
+            max_steps=steps + 1,
+            loss_type="grpo",
+            beta=0.0,
+            gradient_checkpointing=False,
+            bf16=precision == "bf16",
+            use_cpu=not torch.cuda.is_available(),
+            save_strategy="no",
+            logging_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+            **{"model_init_kwargs": {"dtype": "float32"}} | TRL_SETTINGS[setting],
+        )
+        prompts = [shape.words(Rng(n), shape.prompt) for n in range(shape.prompts * (steps + 1))]
+        rollout = trl_turns(shape, tokens.append) if shape.turns > 1 else None
+        data = Dataset.from_dict({"prompt": prompts})
+        trainer = GRPOTrainer(model, reward, config, data, callbacks=[Timer()], rollout_func=rollout)
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+    return {"seconds": seconds, "tokens": tokens[-1]}
+
+
+def _measure(pipe: Any, function: Callable[..., dict[str, Any]], *arguments: Any) -> None:
+    result = function(*arguments)
+    if torch.cuda.is_available():
+        result["peak_gb"] = torch.cuda.max_memory_allocated() / 1e9
+    pipe.send(result)
+
+
+def measure(limit: float, function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any] | None:
+    """Run in a fresh process. None means that it failed or ran past `limit` seconds."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["__main__", "trl.trainer.grpo_trainer"])
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_measure, args=(theirs, function, *arguments))
+    process.start()
+    theirs.close()
+    try:
+        return ours.recv() if ours.poll(limit) else None
+    except EOFError:
+        return None
+    finally:
+        process.kill()
+        process.join()
+
+
+def main() -> None:
+    on_gpu = torch.cuda.is_available()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("shapes", nargs="+", choices=SHAPES)
+    parser.add_argument("--precision", choices=["bf16", "fp32"], default="bf16")
+    parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")
+    parser.add_argument("--trl", nargs="*", choices=TRL_SETTINGS, default=list(TRL_SETTINGS)[: 3 if on_gpu else 2])
+    parser.add_argument("--ours", nargs="*", choices=["eager", "compiled"], default=["compiled" if on_gpu else "eager"])
+    parser.add_argument("--limit", type=float, default=900, help="seconds that one contender may take")
+    parser.add_argument("--json", type=Path, help="append each result to this file")
+    options = parser.parse_args()
+    trl_settings = [name for name in options.trl if options.precision == "bf16" or not TRL_SETTINGS[name]]
+    print(torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads", options.precision)
+
+    for name in options.shapes:
+        shape, medians = SHAPES[name], {}
+        contenders = [(f"textenvs, {mode}", time_ours, mode == "compiled") for mode in options.ours]
+        contenders += [(f"TRL, {setting}", time_trl, setting) for setting in trl_settings]
+        with tempfile.TemporaryDirectory() as model:
+            save_random_model(shape, model)
+            for label, function, setting in contenders:
+                started = time.monotonic()
+                result = measure(options.limit, function, shape, model, options.precision, options.steps, setting)
+                if result is None:
+                    print(
+                        f"{name:6} {label:28} failed or was stopped, after {time.monotonic() - started:.0f} s",
+                        flush=True,
+                    )
+                    continue
+                first, *timed = result["seconds"]
+                medians[label] = statistics.median(timed)
+                line = f"{name:6} {label:28} {medians[label]:7.3f} s a step, {first:5.1f} s the first, {result['tokens']} tokens"
+                print(
+                    line + "".join(f", {k} {result[k]:.3g}" for k in ("rollout", "peak_gb") if k in result), flush=True
+                )
+                if options.json:
+                    with options.json.open("a") as file:
+                        file.write(json.dumps({"shape": name, "contender": label, **result}) + "\n")
+        ours, theirs = ([s for label, s in medians.items() if label.startswith(side)] for side in ("textenvs", "TRL"))
+        if ours and theirs:
+            print(f"{name:6} {min(theirs) / min(ours):.1f}x as fast as TRL's best", flush=True)
+
+
+if __name__ == "__main__":
+    main()

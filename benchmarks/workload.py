@@ -1,0 +1,109 @@
+"""The models and the task that the training benchmarks share. Nothing is downloaded."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from textenvs import Outcome, Rng, TextEnv
+
+
+def _architecture(kind: str, vocabulary: int, layers: int, width: int, inner: int, heads: int, key_heads: int) -> dict:
+    sizes = {"vocab_size": vocabulary, "num_hidden_layers": layers, "hidden_size": width, "intermediate_size": inner}
+    sizes |= {"num_attention_heads": heads, "num_key_value_heads": key_heads, "max_position_embeddings": 8_192}
+    return {"model_type": kind, "tie_word_embeddings": width < 3_000, **sizes}
+
+
+ARCHITECTURES = {
+    "4x128": _architecture("llama", 512, 4, 128, 512, 4, 4),
+    "SmolLM2-135M": _architecture("llama", 49_152, 30, 576, 1_536, 9, 3),
+    "Qwen2.5-0.5B": _architecture("qwen2", 151_936, 24, 896, 4_864, 14, 2),
+    "Qwen2.5-1.5B": _architecture("qwen2", 151_936, 28, 1_536, 8_960, 12, 2),
+    "Qwen2.5-7B": _architecture("qwen2", 152_064, 28, 3_584, 18_944, 28, 4),
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    model: str
+    prompts: int
+    group: int
+    prompt: int  # tokens
+    reply: int
+    trl_batch: int  # sequences in each of TRL's training passes
+    turns: int = 1
+    observation: int = 0
+
+    @property
+    def vocabulary(self) -> int:
+        return ARCHITECTURES[self.model]["vocab_size"]
+
+    def words(self, rng: Rng, count: int) -> str:
+        return " ".join(f"w{rng.below(self.vocabulary - 1)}" for _ in range(count))
+
+
+SHAPES = {
+    "A": Shape("4x128", 32, 8, 32, 16, 64),
+    "B": Shape("4x128", 8, 8, 32, 128, 16),
+    "C": Shape("SmolLM2-135M", 4, 8, 96, 16, 16),
+    "D": Shape("SmolLM2-135M", 2, 8, 32, 64, 16),
+    "0.5B": Shape("Qwen2.5-0.5B", 16, 8, 256, 256, 32),
+    "1.5B": Shape("Qwen2.5-1.5B", 16, 8, 256, 256, 16),
+    "7B": Shape("Qwen2.5-7B", 16, 8, 256, 256, 4),
+    "turns": Shape("Qwen2.5-0.5B", 16, 8, 256, 32, 32, turns=6, observation=64),
+}
+
+
+class Words(TextEnv[str]):
+    """Random words in, and a reward that is a hash of the reply."""
+
+    has_splits = False
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape, self.max_turns = shape, shape.turns
+
+    def start(self, rng: Rng) -> str:
+        return self.shape.words(rng, self.shape.prompt)
+
+    def prompt(self, state: str) -> str:
+        return state
+
+    def advance(self, state: str, action: str, rng: Rng) -> Outcome:
+        # The end token that closes a cut reply counts as the first token of the observation.
+        noise = Rng(action)
+        return Outcome(state, self.shape.words(noise, max(0, self.shape.observation - 1)), {"accuracy": noise.random()})
+
+    def expert(self, state: str) -> str:
+        return "w0"
+
+    def novice(self, state: str, rng: Rng) -> str:
+        return self.shape.words(rng, 1)
+
+
+def save_random_model(shape: Shape, folder: str, auto: Any = transformers.AutoModelForCausalLM, **config: Any) -> None:
+    """In one-turn shapes the end token lies outside the model's vocabulary, so every reply has its full length."""
+    words = [f"w{number}" for number in range(shape.vocabulary - 1)]
+    names = [*words, "<pad>", "<end>"] if shape.turns == 1 else [*words, "<end>"]
+    backend = Tokenizer(models.WordLevel({name: number for number, name in enumerate(names)}, "w0"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="<end>", pad_token=names[len(words)]
+    )
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        settings = transformers.AutoConfig.for_model(
+            **ARCHITECTURES[shape.model], bos_token_id=None, eos_token_id=None, **config
+        )
+        auto.from_config(settings, dtype=torch.bfloat16).save_pretrained(folder)
+    torch.cuda.empty_cache()
+
+
+def synchronised_time() -> float:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()

@@ -1,0 +1,113 @@
+"""`textenvs bench` and `textenvs eval`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from textenvs.display import Bars, print_note, print_table
+from textenvs.errors import whole_number
+from textenvs.interrupts import RunStopped
+from textenvs.options import gather
+from textenvs_agents.commands import progress_note
+from textenvs_leaderboard.benchmark import run_benchmark
+from textenvs_leaderboard.scoring import score_policy
+from textenvs_leaderboard.suite import load_suite
+
+
+def bench(
+    *,
+    agent: str,
+    suite: str,
+    out: Path,
+    model: str = "tiny",
+    seeds: Annotated[tuple[int, ...], Parameter(consume_multiple=True)] = (0, 1, 2),
+    jobs: int | None = None,
+    turns: int | None = None,
+    resume: bool = False,
+    env_arg: list[str] | None = None,
+    set: list[str] | None = None,
+    config: Path | None = None,
+) -> None:
+    """Train and score an agent on a suite.
+
+    Args:
+        agent: reinforce, ppo, grpo, turn-grpo, or your own module:Class.
+        suite: A suite's name, such as quick, or your own TOML file.
+        out: The folder for results, the picture and each run.
+        model: tiny, a Hugging Face name, or a folder.
+        seeds: The training seeds.
+        jobs: Runs at a time. The default is one for each core with the tiny model, else 1.
+        turns: Replace every budget. The results then name the suite as changed.
+        resume: Keep finished runs, and go on with the others from their last checkpoints.
+        env_arg: A keyword for every environment, as key=value. The results then name the suite as changed.
+        set: An agent setting, as key=value. Repeat for more.
+        config: A TOML file with [env] and [agent] tables.
+    """
+    env_args, settings = gather(config, env_arg, set)
+    chosen = load_suite(suite).changed(env_args, None if turns is None else whole_number("turns", turns, 1, 10**12))
+    with Bars() as bars:
+        results = run_benchmark(
+            agent,
+            chosen,
+            out,
+            model=model,
+            seeds=seeds,
+            settings=settings,
+            jobs=jobs,
+            resume=resume,
+            report=lambda job, metrics: bars.update(job, metrics["turns"], metrics["budget"], progress_note(metrics)),
+        )
+    rows = [
+        (name, env["before"], env["score"], *(run["score"] for run in env["seeds"].values()))
+        for name, env in results["envs"].items()
+    ]
+    print_table(("environment", "before", "score", *(f"seed {seed}" for seed in seeds)), rows)
+    print_note(f"Greedy scores on the test split. Results: {out / 'results.json'}  Curves: {out / 'curves.png'}")
+    _refuse_gaps(results)
+
+
+def evaluate(
+    *,
+    policy: str,
+    out: Path,
+    env: str | None = None,
+    suite: str | None = None,
+    episodes: int | None = None,
+    env_arg: list[str] | None = None,
+    set: list[str] | None = None,
+    config: Path | None = None,
+) -> None:
+    """Score a policy on an environment or a suite.
+
+    Args:
+        policy: expert, novice, a run's folder, hf:NAME, or your own module:callable of chat messages.
+        out: The folder for the results.
+        env: An id, or your own module:factory. The default for a run is the one that it trained on.
+        suite: A suite's name, or your own TOML file.
+        episodes: The most problems to play in each environment.
+        env_arg: An environment keyword, as key=value. Repeat for more.
+        set: A model setting such as max_new_tokens, as key=value. Repeat for more.
+        config: A TOML file with [env] and [agent] tables.
+    """
+    env_args, settings = gather(config, env_arg, set)
+    with Bars() as bars:
+        results = score_policy(
+            policy,
+            out,
+            env=env,
+            suite=suite,
+            env_args=env_args,
+            settings=settings,
+            episodes=episodes,
+            report=bars.update,
+        )
+    columns = ("score", "mean_return", "episodes", "cut", "dropped")
+    print_table(("environment", *columns), ([name, *map(row.get, columns)] for name, row in results["envs"].items()))
+    print_note(f"Results: {out / 'results.json'}")
+    _refuse_gaps(results)
+
+
+def _refuse_gaps(results: dict) -> None:
+    if gaps := [name for name, env in results["envs"].items() if not env["complete"]]:
+        raise RunStopped(f"The evaluation is incomplete: a broken tool or grader lost episodes of {', '.join(gaps)}.")

@@ -1,0 +1,58 @@
+"""The `textenvs` command: a table of subcommands, each loaded from its own package when it is run."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from textenvs import __version__
+from textenvs.errors import InputError, ToolError, unknown
+from textenvs.interrupts import Interrupts, RunStopped, Terminated
+from textenvs.terminal import printable
+
+COMMANDS = {
+    "list": ("textenvs.commands:list_command", "List the environments with their traits."),
+    "play": ("textenvs.commands:play", "Play an episode at the terminal."),
+    "train": ("textenvs_agents.commands:train", "Train one agent on one environment."),
+    "bench": ("textenvs_leaderboard.commands:bench", "Train and score an agent on a suite."),
+    "eval": ("textenvs_leaderboard.commands:evaluate", "Score a policy on an environment or a suite."),
+    "doctor": ("textenvs_sandboxes.commands:doctor", "Say which sandboxes work here."),
+}
+
+
+def _fail(message: object, status: int) -> int:
+    print(f"textenvs: {printable(' '.join(str(message).splitlines()))}", file=sys.stderr)
+    return status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    app = App(
+        name="textenvs",
+        help="Environments and baseline agents for reinforcement learning on language models.",
+        version=__version__,
+        help_format="plaintext",
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for name, (reference, summary) in COMMANDS.items():
+        app.command(reference, name=name, help=summary)
+    can_resume = " Add --resume to go on from the last checkpoint." * (arguments[:1] in (["train"], ["bench"]))
+    try:
+        if arguments and not arguments[0].startswith("-") and arguments[0] not in COMMANDS:
+            raise unknown("command", arguments[0], COMMANDS)
+        with Interrupts():
+            app(arguments, exit_on_error=False, print_error=False)
+    except (CycloptsError, InputError) as error:
+        return _fail(error, 2)
+    except KeyboardInterrupt as interrupt:
+        return _fail(f"Stopped.{can_resume}", 143 if isinstance(interrupt, Terminated) else 130)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        return _fail(f"{str(error).rstrip('.')}.{can_resume}", 1)
+    except (RunStopped, ToolError) as error:
+        return _fail(error, 1)
+    return 0
