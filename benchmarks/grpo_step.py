@@ -15,9 +15,11 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import roofline
 import torch
 from workload import SHAPES, Shape, Words, save_random_model, synchronised_time
 
@@ -39,23 +41,28 @@ TRL_SETTINGS: dict[str, dict[str, Any]] = {
 def time_ours(shape: Shape, model: str, precision: str, steps: int, compiled: bool) -> dict[str, Any]:
     settings = {"prompts": shape.prompts, "group_size": shape.group, "max_new_tokens": shape.reply, "kl_coef": 0}
     agent = GRPO(lambda: Words(shape), model, precision=precision, compile=compiled, **settings)
-    ends, tokens, rollouts = [synchronised_time()], [], []
-    collect = agent.rollouts.collect
+    ends, tokens, phases = [synchronised_time()], [], {"rollout": [0.0], "decode": [0.0]}
 
-    def timed_collect(step: int) -> Any:
-        started, batch = synchronised_time(), collect(step)
-        rollouts.append(synchronised_time() - started)
-        return batch
+    def timed(phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            started, result = synchronised_time(), function(*arguments)
+            phases[phase][-1] += synchronised_time() - started
+            return result
+
+        return call
 
     def record(metrics: dict[str, Any]) -> bool:
         ends.append(synchronised_time())
         tokens.append(sum(trajectory.sampled for trajectory in agent.batch.trajectories))
+        for times in phases.values():
+            times.append(0.0)
         return len(tokens) <= steps
 
-    agent.rollouts.collect = timed_collect
+    agent.rollouts.collect = timed("rollout", agent.rollouts.collect)
+    agent.policy.sampler.decode = timed("decode", agent.policy.sampler.decode)
     agent.learn(10**9, callback=record)
-    seconds = [end - start for start, end in zip(ends, ends[1:], strict=False)]  # noqa: RUF007
-    return {"seconds": seconds, "tokens": tokens[-1], "rollout": statistics.median(rollouts[1:])}
+    medians = {phase: statistics.median(times[1:-1]) for phase, times in phases.items()}
+    return {"seconds": [end - start for start, end in pairwise(ends)], "tokens": tokens[-1], **medians}
 
 
 def trl_turns(shape: Shape, count_tokens: Callable[[int], None]) -> Callable[..., dict[str, Any]]:
@@ -183,6 +190,8 @@ def main() -> None:
                 print(
                     line + "".join(f", {k} {result[k]:.3g}" for k in ("rollout", "peak_gb") if k in result), flush=True
                 )
+                if on_gpu and "decode" in result and shape.turns == 1:
+                    print(" " * 7 + roofline.report(shape, result["decode"], medians[label] - result["rollout"]))
                 if options.json:
                     with options.json.open("a") as file:
                         file.write(json.dumps({"shape": name, "contender": label, **result}) + "\n")

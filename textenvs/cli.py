@@ -34,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         version=__version__,
         help_format="plaintext",
         default_parameter=Parameter(negative=()),
+        suppress_keyboard_interrupt=False,
         result_action="return_value",
     )
     for name, (reference, summary) in COMMANDS.items():

@@ -46,7 +46,8 @@ class RewardModel:
         size = max(1, _TOKENS_AT_ONCE // max(map(len, rows["input_ids"])))
         scores = []
         for start in range(0, len(texts), size):
-            batch = self._tokenizer.pad(rows[start : start + size], padding_side="right", return_tensors="pt")
+            part = {name: column[start : start + size] for name, column in rows.items()}
+            batch = self._tokenizer.pad(part, padding_side="right", return_tensors="pt")
             logits = self._model(**batch.to(self._model.device)).logits.float()
             scores += (logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]).tolist()
         return scores

@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 import gymnasium as gym
@@ -22,7 +23,7 @@ from textenvs_agents.warm_start import demonstration, imitate, novice_episodes
 ARCHITECTURE = {
     "n_layer": 2,
     "n_embd": 64,
-    "n_head": 2,
+    "n_head": 4,
     "n_inner": 128,
     "n_positions": 1_024,
     "activation_function": "relu",
@@ -45,7 +46,8 @@ def cache_folder() -> Path:
 def tiny_model(env: gym.Env, seed: int, system: str | None = None) -> Path:
     """Return the folder of the warm-started model. Agents compared on one task and seed get the same one."""
     episodes = novice_episodes(env, int(WARM_START["episodes"]), seed)
-    texts = [[system or "", *episode.observations[:-1], *episode.actions] for episode in episodes]
+    texts = [[*filter(None, [system]), *episode.observations[:-1]] for episode in episodes]
+    replies = [episode.actions for episode in episodes]
     # The correction that a malformed reply gets should be one token too.
     with Episodes(env, problems=_MALFORMED_EPISODES) as runner:
         runner.reset(seed)
@@ -53,15 +55,15 @@ def tiny_model(env: gym.Env, seed: int, system: str | None = None) -> Path:
         corrections = [episode.observations[1:] for episode in runner.all() if not episode.done]
     for number, text in enumerate(texts if corrections else ()):
         text += corrections[number % len(corrections)]
-    key = stable_hash(json.dumps([ARCHITECTURE, WARM_START, seed, texts]))
+    key = stable_hash(json.dumps([ARCHITECTURE, WARM_START, seed, texts, replies]))
     folder = cache_folder() / f"tiny-{key:016x}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if folder.exists():
             return folder
-        tokenizer = fit_tokenizer(texts)
+        tokenizer = fit_tokenizer(texts, replies)
         chat = ChatFormat(tokenizer, system)
-        longest = max(len(chat.encode_reply(action)) for action in {a for episode in episodes for a in episode.actions})
+        longest = max(len(chat.encode_reply(action)) for action in set(chain(*replies)))
         config = transformers.GPT2Config(
             vocab_size=len(tokenizer),
             bos_token_id=None,

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 from tokenizers import Tokenizer, decoders, models
@@ -12,8 +12,9 @@ from transformers import PreTrainedTokenizerFast
 UNKNOWN, REPLY, END = "<|unknown|>", "<|reply|>", "<|end|>"
 _TEMPLATE = (
     "{% for message in messages %}{{ message.content }}"
-    f"{{{{ {{'assistant': '{END}', 'user': '{REPLY}'}}.get(message.role, '\\n') }}}}{{% endfor %}}"
+    "{{ {'user': 'REPLY', 'assistant': eos_token}.get(message.role, '\\n') }}{% endfor %}"
 )
+_ASCII = [chr(code) for code in range(32, 127)]
 _WORD = re.compile(r"</?\w+>|\d+|[^\W\d]+|.", re.DOTALL)
 _FIXED_SHARE, _PHRASE_SHARE, _WORD_SHARE = 0.25, 0.05, 0.02  # of episodes that hold it
 _MOST_WHOLE_NUMBERS = 64
@@ -46,17 +47,27 @@ def _pieces(episodes: Sequence[Sequence[str]]) -> tuple[list[str], bool]:
     return valid[:_MOST_PIECES], not all(map(str.isdigit, letters))
 
 
-def fit_tokenizer(episodes: Sequence[Sequence[str]]) -> Any:
-    """Fit to the texts of some episodes.
+def fit_tokenizer(observations: Sequence[Sequence[str]], replies: Sequence[Sequence[str]]) -> Any:
+    """Fit to each episode's observations and replies.
 
     A task that spells out rare words gets a token for every byte, so no text is lost. One that only ever uses a few
     words gets none, since exploration would be spent on them.
     """
-    pieces, spells_words = _pieces(episodes)
-    names = [UNKNOWN, REPLY, END, *(f"<0x{byte:02X}>" for byte in range(256) if spells_words)]
-    # With equal scores, Unigram picks the fewest pieces. Text that spells a name is safer as its characters.
-    scores = dict.fromkeys(names, -1e6) | dict.fromkeys([*pieces, *"<|>0x" * spells_words], -1.0)
+    pieces, spells_words = _pieces([[*seen, *said] for seen, said in zip(observations, replies, strict=True)])
+    byte_names = [f"<0x{byte:02X}>" for byte in range(256) if spells_words and chr(byte) not in _ASCII]
+    # With equal scores, Unigram picks the fewest pieces. Text that spells a name must come out as its characters.
+    scores = dict.fromkeys([UNKNOWN, REPLY, END, *byte_names], -1e6)
+    scores |= dict.fromkeys([*pieces, *_ASCII * spells_words], -1.0)
     backend = Tokenizer(models.Unigram(list(scores.items()), unk_id=0, byte_fallback=spells_words))
     backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
     backend.add_special_tokens([REPLY, END])
-    return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=END, pad_token=END, chat_template=_TEMPLATE)
+
+    # A token marks the start of a reply only if an observation's last token could be taken for part of one.
+    said = {token for text in set(chain(*replies)) for token in _encode(backend, text)}
+    endings = {token for text in set(chain(*observations)) for token in _encode(backend, text)[-1:] or said}
+    template = _TEMPLATE.replace("REPLY", REPLY if spells_words or said & endings else "")
+    return PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=END, pad_token=END, chat_template=template)
+
+
+def _encode(backend: Tokenizer, text: str) -> list[int]:
+    return backend.encode(text.encode("utf-8", "replace").decode()).ids

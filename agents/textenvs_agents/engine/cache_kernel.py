@@ -74,7 +74,7 @@ def cached_attention(
     block = 64 if columns * query.element_size() <= 256 else 16  # what fits in shared memory on any card
     _kernel[tile_count, heads](
         query, keys, values, rows, positions, tiles, prompts, mixed, scale, capacity,
-        heads, sharing, width, queries, block, columns,
+        heads, sharing, width, queries, block, columns, num_stages=3 if queries == 16 else 2,
     )  # fmt: skip
     return mixed
 
