@@ -186,7 +186,8 @@ def main() -> None:
                     continue
                 first, *timed = result["seconds"]
                 medians[label] = statistics.median(timed)
-                line = f"{name:6} {label:28} {medians[label]:7.3f} s a step, {first:5.1f} s the first, {result['tokens']} tokens"
+                line = f"{name:6} {label:28} {medians[label]:7.3f} s a step, {first:5.1f} s the first"
+                line += f", {result['tokens']} tokens"
                 print(
                     line + "".join(f", {k} {result[k]:.3g}" for k in ("rollout", "peak_gb") if k in result), flush=True
                 )

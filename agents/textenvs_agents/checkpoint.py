@@ -36,7 +36,7 @@ def describe(agent: "Agent") -> dict[str, Any]:
 
 def _weights(agent: "Agent") -> dict[str, Tensor]:
     """Return the live weights that the model's own files don't restore."""
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for owner, optimiser in agent.optimisers().items():
         if owner != "actor" or agent.settings.lora_rank:
             weights |= {f"{owner}/weights/{name}": master for name, master in optimiser.masters.items()}
@@ -91,12 +91,12 @@ def existing(run_folder: Path) -> list[Path]:
     return sorted(run_folder.glob("checkpoints/step-*"))
 
 
-def add(agent: "Agent", run_folder: Path, run: Mapping[str, Any]) -> Path:
+def add(agent: "Agent", run_folder: Path, run: Mapping[str, Any]) -> None:
     """Add a checkpoint to a run. It appears whole or not at all, and older ones go only after that."""
     folder = run_folder / "checkpoints" / f"step-{agent.progress.steps:09d}"
+    partial = folder.with_name(".partial")
+    shutil.rmtree(partial, ignore_errors=True)
     if not folder.exists():
-        partial = folder.with_name(".partial")
-        shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
         try:
             _write(agent, partial, run)
@@ -104,16 +104,16 @@ def add(agent: "Agent", run_folder: Path, run: Mapping[str, Any]) -> Path:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     for old in existing(run_folder)[:-KEPT]:
-        shutil.rmtree(old.rename(old.with_name(".partial")))
-    return folder
+        shutil.rmtree(old.rename(partial))
 
 
 def read(location: str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
     """Return the folder and record of a saved agent; for an unfinished run, of its last checkpoint."""
     folder = existing_path("saved agent", Path(location))
-    for candidate in (folder, *existing(folder)[-1:]):
-        if (candidate / _RECORD).exists():
-            return candidate, read_record(candidate / _RECORD)
+    places = [place for place in (folder, *existing(folder)[-1:]) if (place / _RECORD).exists()]
+    if places:
+        saved = [(place, read_record(place / _RECORD)) for place in places]
+        return max(saved, key=lambda pair: pair[1]["progress"]["steps"])
     inner = sorted(folder.glob(f"*/*/{_RECORD}"))
     raise InputError(
         f"{location} holds no saved agent." + (f" Did you mean {str(inner[0].parent)!r}?" if inner else "")

@@ -36,8 +36,11 @@ class Logs(ExitStack):
 
     def metrics(self, metrics: Mapping[str, Any]) -> None:
         self._line("metrics", metrics)
-        values = [Summary.Value(tag=k, simple_value=v) for k, v in metrics.items() if v is not None and k != "step"]
-        self._event(step=metrics["step"], summary=Summary(value=values))
+        self.scalars(metrics["step"], {k: v for k, v in metrics.items() if v is not None and k != "step"})
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        summary = Summary(value=[Summary.Value(tag=name, simple_value=value) for name, value in values.items()])
+        self._event(step=step, summary=summary)
 
     def transcripts(self, step: int, episodes: Sequence[Episode]) -> None:
         for episode in episodes:

@@ -1,11 +1,14 @@
 """Finding, loading and placing pretrained models."""
 
+import difflib
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from huggingface_hub.constants import HF_HUB_CACHE
 
 from textenvs.chat_format import ChatFormat
 from textenvs.errors import InputError, existing_path, unknown
@@ -16,6 +19,7 @@ from textenvs_agents.settings import ModelSettings
 TINY = "tiny"
 DEFAULT_CONTEXT = 4_096
 DEFAULT_NEW_TOKENS = 256
+_HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
 transformers.logging.disable_progress_bar()  # they would tear the progress display
 
@@ -23,33 +27,29 @@ transformers.logging.disable_progress_bar()  # they would tear the progress disp
 def locate(name: str | os.PathLike[str]) -> str:
     """Return a model's hub name or absolute folder, having checked that it is there."""
     name = os.fspath(name)
-    path = Path(name).expanduser()
     if name == TINY:
         return name
-    if (
-        path.exists()
-        or path.is_absolute()
-        or name.startswith(".")
-        or name.count("/") > 1
-        or Path(path.parent.name or "?").is_dir()
-    ):
-        folder = existing_path("model folder", name)
-        if not (folder / "config.json").exists() and not (folder / "adapter_config.json").exists():
-            inner = sorted(folder.glob("*/*/agent.json"))
-            hint = f"Did you mean {str(inner[0].parent)!r}?" if inner else "A run has one once its training ends."
-            raise InputError(f"{name!r} holds no model (no config.json). {hint}")
-        return str(folder)
+    if Path(name).exists() or not _HUB_NAME.fullmatch(name):
+        return _model_folder(name)
+    if difflib.get_close_matches(name.casefold(), [TINY], cutoff=0.75):
+        raise unknown("model", name, [TINY])
     try:
-        transformers.AutoConfig.from_pretrained(name)
+        transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     except (OSError, ValueError) as error:
-        from huggingface_hub.constants import HF_HUB_CACHE
-
-        cached = [
-            path.name.removeprefix("models--").replace("--", "/") for path in Path(HF_HUB_CACHE).glob("models--*")
-        ]
-        hint = unknown("model", name, [TINY, *(other for other in cached if other != name)])
+        cached = [path.name.split("--", 1)[1].replace("--", "/") for path in Path(HF_HUB_CACHE).glob("models--*")]
+        nearby = [str(path) for path in Path(name).parent.glob("*/")]
+        hint = unknown("model", name, [TINY, *sorted({*cached, *nearby} - {name})])
         raise InputError(f"{hint} It is no folder, and the hub said: {str(error).splitlines()[0][:120]}") from None
     return name
+
+
+def _model_folder(name: str) -> str:
+    folder = existing_path("model folder", name)
+    if not (folder / "config.json").exists() and not (folder / "adapter_config.json").exists():
+        inner = sorted(folder.glob("*/*/agent.json"))
+        hint = f"Did you mean {str(inner[-1].parent)!r}?" if inner else "A run has one once its training ends."
+        raise InputError(f"{name!r} holds no model (no config.json). {hint}")
+    return str(folder)
 
 
 def is_tiny(name: str) -> bool:

@@ -5,6 +5,7 @@ import os
 import tempfile
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import torch
@@ -20,7 +21,7 @@ from textenvs_agents.engine.paths import choose_sampler
 from textenvs_agents.tiny_tokenizer import fit_tokenizer
 from textenvs_agents.warm_start import demonstration, imitate, novice_episodes
 
-ARCHITECTURE = {
+ARCHITECTURE: dict[str, Any] = {
     "n_layer": 2,
     "n_embd": 64,
     "n_head": 4,

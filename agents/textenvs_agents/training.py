@@ -68,6 +68,7 @@ class _Run:
         # A split that is empty should fail now, not after training.
         self.validation, self.test = agent.task.split("validation"), agent.task.split("test")
         self.state: dict[str, Any] = {"before": None, "curve": [], "logs": {}, "seconds": 0.0}
+        self._saving, self._saved_at = False, time.monotonic()
 
     def _identity(self) -> dict[str, Any]:
         identity = checkpoint.describe(self.agent)
@@ -87,11 +88,17 @@ class _Run:
         self.state["curve"].append([self.agent.progress.turns, score])
         return score
 
-    def _checkpoint(self, logs: Logs) -> Path:
-        now = time.monotonic()
+    def _curve_point_is_due(self) -> bool:
+        progress = self.agent.progress
+        gap = max(self.target / CURVE_POINTS, _FEWEST_STEPS_BETWEEN_POINTS * progress.turns / max(1, progress.steps))
+        return progress.turns >= self.state["curve"][-1][0] + gap
+
+    def _checkpoint(self, logs: Logs) -> None:
+        self._saving, now = True, time.monotonic()
         self.state |= {"logs": logs.sizes(), "seconds": self.state["seconds"] + now - self._saved_at}
         self._saved_at = now
-        return checkpoint.add(self.agent, self.folder, self.state)
+        checkpoint.add(self.agent, self.folder, self.state)
+        self._saving = False
 
     def _take_up(self, last: Path, continuing: bool) -> None:
         _, record = checkpoint.read(last)
@@ -106,7 +113,7 @@ class _Run:
         with claim(self.folder, self._identity(), resume or continuing):
             for last in checkpoint.existing(self.folder)[-1:]:
                 self._take_up(last, continuing)
-            agent.folder, self._saved_at = self.folder, time.monotonic()
+            agent.folder = self.folder
             if agent.progress.turns >= self.target and (self.folder / "results.json").exists():
                 return
             (self.folder / "results.json").unlink(missing_ok=True)
@@ -115,32 +122,38 @@ class _Run:
                 self._add_curve_point()
             with Logs(self.folder, self.state["logs"], agent.progress.steps) as logs:
                 self._loop(steps, logs, callback)
-                last = self._checkpoint(logs)
-            checkpoint.publish(last, self.folder)
+            checkpoint.publish(checkpoint.existing(self.folder)[-1], self.folder)
             self._finish()
 
     def _loop(self, steps: Iterator[dict[str, Any]], logs: Logs, callback: Callback | None) -> None:
-        agent, curve = self.agent, self.state["curve"]
-        with Interrupts(lambda: agent.updating) as interrupts:
+        agent, logged = self.agent, self.agent.progress.steps
+
+        def validate_if_due() -> None:
+            if self._curve_point_is_due():
+                logs.scalars(agent.progress.steps, {"validation": self._add_curve_point()})
+
+        with Interrupts(lambda: agent.updating or self._saving or logged < agent.progress.steps) as interrupts:
             try:
+                validate_if_due()  # the run may have been stopped in the middle of one
                 for metrics in steps:
-                    steps_since = (metrics["turns"] - curve[-1][0]) * metrics["step"] / metrics["turns"]
-                    due = metrics["turns"] >= curve[-1][0] + self.target / CURVE_POINTS
-                    on_curve = due and steps_since >= _FEWEST_STEPS_BETWEEN_POINTS and not interrupts.pending
-                    logs.metrics(metrics | {"validation": self._add_curve_point()} if on_curve else metrics)
-                    if on_curve or metrics["step"] == 1:
+                    logs.metrics(metrics)
+                    if metrics["step"] == 1 or self._curve_point_is_due():
                         logs.transcripts(metrics["step"], agent.batch.episodes[:4])
-                    interrupts.raise_pending()
+                    logged = metrics["step"]
                     if time.monotonic() - self._saved_at >= 60 * agent.settings.checkpoint_minutes:
                         self._checkpoint(logs)
-                    if callback and callback(metrics | {"curve": curve}) is False:
+                    interrupts.raise_pending()
+                    validate_if_due()
+                    if callback and callback(metrics | {"curve": self.state["curve"]}) is False:
                         break
             except OSError:
                 raise  # the disk may be full, and the last checkpoint stands
             except BaseException:
-                if not agent.updating:
+                if not agent.updating and not self._saving:
                     self._checkpoint(logs)
                 raise
+            self._checkpoint(logs)
+            interrupts.raise_pending()
 
     def _finish(self) -> None:
         agent, curve = self.agent, self.state["curve"]

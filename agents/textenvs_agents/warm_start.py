@@ -52,5 +52,5 @@ def imitate(network: Network, optimiser: Optimiser, examples: Sequence[Query], s
     for step in range(steps):
         batch = [usable[(step * size + number) % len(usable)] for number in range(size)]
         count = sum(len(example.positions) for example in batch)
-        network.backward(batch, 1.0, lambda log_probs, *_, count=count: -log_probs.sum() / count)  # type: ignore[misc]
+        network.backward(batch, 1.0, lambda log_probs, *_, count=count: -log_probs.sum() / count)
         optimiser.step()

@@ -14,7 +14,7 @@ from textenvs.results import read_episodes
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
-COMMAND = [sys.executable, "-c", "import sys, textenvs.cli; sys.exit(textenvs.cli.main())"]
+COMMAND = [sys.executable, "-m", "textenvs"]
 SETTINGS = "--agent ppo --set prompts=16 --set device=cpu --set kl_coef=0.01 --set kl_target=0.1"
 TRAIN = f"train {SETTINGS} --env textenvs/Sort-v0 --turns 1600 --set eval_episodes=20"
 
@@ -35,7 +35,9 @@ def assert_resumes_to_the_unbroken_run(run):
     assert run(f"{TRAIN} --out run --resume")[0] == run(f"{TRAIN} --out unbroken")[0] == 0
     for name in ("model.safetensors", "training.safetensors", "transcripts.jsonl"):
         assert Path("run", name).read_bytes() == Path("unbroken", name).read_bytes()
-    assert [json.loads(line)["step"] for line in Path("run/metrics.jsonl").open()] == list(range(1, 101))
+    assert [json.loads(line)["step"] for line in Path("run/metrics.jsonl").read_text().splitlines()] == list(
+        range(1, 101)
+    )
 
 
 @pytest.mark.parametrize(("stop", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])

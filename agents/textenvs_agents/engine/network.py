@@ -125,12 +125,13 @@ class Network(nn.Module):
 
     def value_network(self) -> "Network":
         """Return a copy with a scalar head that starts at zero."""
-        width = self.body.config.get_text_config().hidden_size if not self.shapes else self.head.weight.shape[1]
+        trunk = _copy_trainable(self.body.base_model)
+        width = trunk(input_ids=torch.zeros(1, 1, dtype=torch.int64, device=self.device))[0].shape[-1]
         with torch.random.fork_rng([]):
             head = nn.Linear(width, 1)
         for parameter in head.parameters():
             nn.init.zeros_(parameter)
-        return Network(_copy_trainable(self.body.base_model), head.to(self.embedding), self.tuning, self.shapes)
+        return Network(trunk, head.to(self.embedding), self.tuning, self.shapes)
 
 
 def _copy_trainable(module: Any) -> Any:

@@ -97,8 +97,8 @@ def pack(queries: Sequence[Query], device: torch.device, flash: bool) -> Packed:
     else:
         parts = [slice(0, len(prompts)), slice(len(prompts), None)][: 1 + bool(continuations)]
         plan = _PaddedPlan([_padded(starts[p], lengths[p], starts[parents[p]], seen[p], device) for p in parts])
-    ids = np.fromiter(chain.from_iterable(runs), np.int64, lengths.sum())
-    return Packed(as_index(ids, device), as_index(ranges(seen, lengths), device), as_index(outputs, device), plan)
+    tokens = np.fromiter(chain.from_iterable(runs), np.int64, lengths.sum())
+    return Packed(as_index(tokens, device), as_index(ranges(seen, lengths), device), as_index(outputs, device), plan)
 
 
 def _padded(
