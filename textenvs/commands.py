@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 
 from textenvs.options import parse_pairs
-from textenvs.registry import list_envs, make_env, task_of, text_twin
+from textenvs.registry import list_envs, make_env, task_of, text_twin, trait_words
 from textenvs.terminal import printable
 
 
@@ -20,19 +20,7 @@ def list_command(*, json: bool = False) -> None:
     if json:
         print(json_module.dumps(envs, indent=2))
         return
-    rows = [("id", "kind", "dynamics", "chance", "over time", "observed", "spaces")]
-    rows += [
-        (
-            env["id"],
-            env["kind"],
-            "known" if env["known_dynamics"] else "unknown",
-            "deterministic" if env["deterministic"] else "stochastic",
-            "homogeneous" if env["time_homogeneous"] else "varying",
-            "fully" if env["fully_observed"] else "partly",
-            f"{env['observation_space']} -> {env['action_space']}",
-        )
-        for env in envs
-    ]
+    rows = [("id", *trait_words(envs[0])), *((env["id"], *trait_words(env).values()) for env in envs)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())

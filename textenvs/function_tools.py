@@ -11,11 +11,21 @@ from textenvs.errors import InputError, ToolError, import_object
 from textenvs.replies import Tool
 
 
+def _named(name: str) -> Any:
+    if ":" in name:
+        return import_object(name)
+    if name != "python":
+        raise InputError(f"A tool is a function, its module:name or 'python', not {name!r}.")
+    from textenvs.python_tool import python  # only this tool needs the sandboxes
+
+    return python
+
+
 class FunctionTool:
     """A function of one `str` takes the call's text as it is. Any other takes a JSON object of its arguments."""
 
     def __init__(self, function: Callable[..., Any] | str) -> None:
-        self._function: Any = import_object(function) if isinstance(function, str) else function
+        self._function: Any = _named(function) if isinstance(function, str) else function
         name = getattr(self._function, "__name__", "")
         if not callable(self._function) or not name.isidentifier() or inspect.iscoroutinefunction(self._function):
             raise InputError(f"A tool must be a function made with def, and not async, not {function!r}.")

@@ -24,6 +24,7 @@ _ASSIGNMENT = re.compile(r"[A-Za-z] ?= ?")
 _MATHS = re.compile(r"[\\^=+*(\[<>]|\d[a-z]|\d, ?-?\d|[a-z] ?[-/] ?\w|[-/] ?[a-z]", re.ASCII)
 _NOT_PROSE = re.compile(r"\\(?:begin|end|operatorname)\{\w+\}|\\[A-Za-z]+|\b(?:sqrt|sin|cos|tan|cot|log|exp|and)\b")
 _PROSE = re.compile(r"[^\W\d_]{3}|\b(?:no|is|am|pm)\b", re.IGNORECASE)
+_CHOICE = re.compile(r"\(?[A-Za-z]\)?")
 _IN_A_BASE = re.compile(r"(\w+)_\{?(\d+)\}?")
 
 _DECIMAL = r"(?:(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)"
@@ -111,8 +112,9 @@ def _meaning(answer: str) -> Fraction | str:
 
 def _is_formula(text: str) -> bool:
     """Whether the text has no words, other than units and the "or" of a list. math-verify would skip over them."""
-    text = _LATEX_TEXT.sub(lambda words: " " if _is_unit(f" {words[1].strip()}") else f" {words[1]} ", text)
-    return not _PROSE.search(_NOT_PROSE.sub(" ", text))
+    notes = (note.strip() for note in _LATEX_TEXT.findall(text))
+    harmless = all(note in ("", "or", "and") or _is_unit(f" {note}") or _CHOICE.fullmatch(note) for note in notes)
+    return harmless and not _PROSE.search(_NOT_PROSE.sub(" ", _LATEX_TEXT.sub(" ", text)))
 
 
 def _same_formula(answer: str, gold: str) -> bool:

@@ -44,6 +44,18 @@ def list_envs() -> list[dict[str, Any]]:
     return listed
 
 
+def trait_words(listed: Mapping[str, Any]) -> dict[str, str]:
+    """Put the traits of one entry of `list_envs()` in words."""
+    return {
+        "kind": listed["kind"],
+        "dynamics": "known" if listed["known_dynamics"] else "unknown",
+        "chance": "deterministic" if listed["deterministic"] else "stochastic",
+        "over time": "homogeneous" if listed["time_homogeneous"] else "varying",
+        "observed": "fully" if listed["fully_observed"] else "partly",
+        "spaces": f"{listed['observation_space']} -> {listed['action_space']}",
+    }
+
+
 def make_env(source: EnvSource, settings: Mapping[str, Any] | None = None) -> gym.Env:
     """Make an environment from an id, a factory or its `module:name`; or copy one that is already made."""
     settings = settings or {}

@@ -26,10 +26,11 @@ class ReasoningGym(VerifiableTask[Entry]):
     """Solve any task of the reasoning-gym library.
 
     ## Description
-    The library makes and scores the problems, with three things mended. Neighbouring seeds give unrelated problems.
-    Only a full score counts, since its partial scores pay for wrong answers. And where its scorer would run the answer
-    as Python, only plain arithmetic is let through. It runs in a helper process, and an answer that takes 5 s of CPU
-    time to score is wrong. Problems can change with the library's version. It needs the `all` extra.
+    The library makes and scores the problems, with four things mended. Neighbouring seeds give unrelated problems.
+    Only a full score counts, since its partial scores pay for wrong answers. Where its scorer accepts nonsense, the
+    reference answer decides. And where its scorer would run the answer as Python, only plain arithmetic is let
+    through. It runs in a helper process, and an answer that takes 5 s of CPU time to score is wrong. Problems can
+    change with the library's version. It needs the `all` extra.
 
     ## Spaces
     The observation is the library's question and a line on the format. The action is any reply that holds an answer.

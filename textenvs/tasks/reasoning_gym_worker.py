@@ -12,6 +12,7 @@ import numpy as np
 from reasoning_gym.factory import DATASETS, create_dataset
 
 from textenvs.errors import InputError, one_of
+from textenvs.grading import same_answer
 
 _RUNS_TEXT = re.compile(r"\b(?:eval|exec|parse_expr|sympify)\(")
 _FUNCTION = re.compile(r"\b(?:a?(?:sin|cos|tan)h?|sec|csc|cot|exp|log|ln|sqrt|pi|Abs)\b")
@@ -45,6 +46,14 @@ def is_right(task: str, config: bytes, pickled_entry: bytes, answer: str) -> boo
     dataset, entry = _dataset(task, config, 0), pickle.loads(pickled_entry)
     if _runs_answers(dataset.__class__) and not _ARITHMETIC.fullmatch(_FUNCTION.sub("f", answer)):
         return answer == entry["answer"]
+    if _full_score(
+        dataset, "no such answer", entry
+    ):  # as in game_of_life_halting, whose scorer takes any text for True
+        return same_answer(answer, str(entry["answer"]))
+    return _full_score(dataset, answer, entry)
+
+
+def _full_score(dataset: Any, answer: str, entry: dict[str, Any]) -> bool:
     try:
         return bool(dataset.score_answer(answer, entry) >= 1)
     except Exception:  # many scorers raise on an answer that they can't parse
