@@ -66,6 +66,11 @@ class Connection:
     def closed(self) -> bool:
         return not self._close.alive
 
+    @property
+    def temporary_folder(self) -> str | None:
+        """The sandbox's folder, if the launcher gave it a random name on the host."""
+        return self._link.settings["folder"] if self._link.settings["make_folder"] else None
+
     def close(self) -> None:
         self._close()
 

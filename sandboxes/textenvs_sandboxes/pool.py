@@ -29,6 +29,14 @@ class Pool:
         """A sandbox for one episode. Its `close()`, or the end of a `with` block, gives it back."""
         return _Borrowed(self)
 
+    def close_idle(self) -> None:
+        """End the servers that nobody is using. The pool stays open."""
+        with self._lock:
+            idle = [connection for shelf in self._shelves.values() for connection in shelf]
+            self._shelves.clear()
+        for connection in idle:
+            connection.close()
+
     def close(self) -> None:
         """End every server, those in use too."""
         with self._lock:
