@@ -93,7 +93,7 @@ def _from_humaneval(row: Row) -> Exercise:
     if not name.isidentifier():
         raise _Ungradable(f"'entry_point' must be a function's name, not {name!r:.40}")
     setup = prompt + "    pass\n" * prompt.endswith(":\n")
-    test += f"\ncheck({name})" * defines(test, ["check"])
+    test = test.strip() + f"\ncheck({name})" * defines(test, ["check"])
     _parse("test", test)
     question = f"Complete the function {name}.\n{fenced(prompt.lstrip())}"
     reference = body if defines(body, [name]) else prompt + as_body(body)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from textenvs.replies import without_thinking
 
-_OPENING = re.compile(r"(?: {0,3}[^\s`#][^`]*| {0,3})(```+) ?([\w+-]*)\s*")
+_OPENING = re.compile(r"( *)(?:[^\s`#][^`]*)?(```+) ?([\w+-]*)\s*")
 _PYTHON = ("", "py", "python", "python3")
 
 
@@ -18,13 +18,14 @@ def fenced(code: str) -> str:
 def _blocks(text: str) -> list[str]:
     """Return the fenced blocks that may be Python. The last needn't be closed."""
     blocks: list[tuple[str, list[str]]] = []
-    fence = ""
+    fence, depth, in_bare_code = "", 0, False
     for line in text.split("\n"):
         if not fence:
-            if opening := _OPENING.fullmatch(line):
-                fence = opening[1]
-                blocks.append((opening[2].lower(), []))
-        elif line.rstrip().endswith(fence) and not (line.startswith("    ") and line.lstrip().startswith(fence)):
+            in_bare_code = in_bare_code or line.startswith("def ")  # where an indented fence is part of a docstring
+            if (opening := _OPENING.fullmatch(line)) and not (in_bare_code and opening[1]):
+                depth, fence = len(opening[1]), opening[2]
+                blocks.append((opening[3].lower(), []))
+        elif line.rstrip().endswith(fence) and not depth + 4 <= line.find(fence) == len(line) - len(line.lstrip()):
             blocks[-1][1].append(line.rstrip().rstrip("`"))
             fence = ""
         else:
@@ -48,9 +49,11 @@ def code_in(text: str, names: Sequence[str] = ()) -> str:
 
 def solution_in(reply: str, names: Sequence[str]) -> str:
     said = without_thinking(reply)
-    if said.rstrip().endswith("</answer>"):
-        said = said.rpartition("</answer>")[0].rpartition("<answer>")[2]
-    return code_in(said, names)
+    before, closed, after = said.rpartition("</answer>")
+    marked = code_in(before.rpartition("<answer>")[2], names)
+    # The tags can also be mere text in the code.
+    is_marked = closed and "<answer>" in before and (defines(marked, names) or not after.strip())
+    return marked if is_marked else code_in(said, names)
 
 
 def as_body(code: str) -> str:
