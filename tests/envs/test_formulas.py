@@ -45,7 +45,9 @@ def test_formulas(answer, gold, right):
     assert grade(f"<answer>{answer}</answer>", gold) is right
 
 
-@pytest.mark.parametrize("tower", ["9^{9^{9^{9}}}", "9^{9^9}", "2**2**2**2**2**2", "9^{99999999}", "((9!)!)!"])
+@pytest.mark.parametrize(
+    "tower", ["9^{9^{9^{9}}}", "9^{9^9}", "2**2**2**2**2**2", "9^{99999999}", "((9!)!)!", "(9^{9999})^{9999}"]
+)
 def test_towers_are_refused_without_being_worked_out(monkeypatch, tower):
     monkeypatch.setattr(symbolic, "_WORKER", None)
     assert not grade(f"\\boxed{{{tower}}}", "\\sqrt{2}")
