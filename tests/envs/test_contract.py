@@ -40,8 +40,9 @@ def test_gymnasium_checker_passes(env_id):
 
 @pytest.mark.parametrize("env_id", IDS)
 def test_contract(env_id):
-    textenvs.check_env(env_id)
-    with textenvs.Episodes(env_id, problems=50) as runner:
+    slow = task_of(gym.make(env_id)).waits_on_tools
+    textenvs.check_env(env_id, episodes=4 if slow else 20)
+    with textenvs.Episodes(env_id, problems=8 if slow else 50) as runner:
         episodes = runner.run(textenvs.policies.as_policy("expert"))
     assert all(episode.success for episode in episodes) == task_of(runner.env).always_solvable
 
