@@ -29,8 +29,8 @@ MBPP_ROWS = [
     {
         "text": "Write a function to find the length of a vector.",
         "code": "import math\ndef square(x): return x * x\ndef length(xs):\n  return math.sqrt(sum(map(square, xs)))",
-        "test_list": ["assert math.isclose(length(legs), 5)", "assert length([]) == 0"],
-        "test_setup_code": "legs = (3, 4)",
+        "test_list": ["assert math.isclose(long_side, 5)", "assert length([]) == 0"],
+        "test_setup_code": "long_side = length((3, 4))",
     },
 ]
 WHOLE = "def area(radius):\n    return int(math.pi * radius**2)"

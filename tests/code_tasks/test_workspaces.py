@@ -94,6 +94,17 @@ def test_the_calls_of_a_batch_run_at_once(make, monkeypatch):
     assert [step[0] for step in steps] == ["0", "1", "2", "3"]
 
 
+def test_episodes_past_the_cap_replay_their_calls(make, monkeypatch):
+    monkeypatch.setattr("textenvs.code_tasks.base.MOST_HELD", 2)
+    env = make("Shell", limits={"processes": 63})  # so that it shares its sandboxes with no other test
+    with textenvs.Episodes(env, problems=6, workers=1) as runner:
+        runner.reset(0)
+        runner.step(runner.live, [f"<bash>x={n}</bash>" for n in range(6)])
+        assert len(env.sandboxes.held) == 2
+        steps = runner.step(runner.live, ["<bash>echo $x</bash>"] * 6)
+    assert [step[0] for step in steps] == list("012345") and not env.sandboxes.held
+
+
 def test_a_broken_sandbox_is_not_scored_and_the_step_can_be_tried_again(make):
     env = make("Shell")
     env.reset(seed=0)

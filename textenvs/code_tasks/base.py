@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from textenvs.base import State, TextEnv, Traits
-from textenvs.code_tasks.sandboxes import faults_as_tool_errors, shared_sandboxes
+from textenvs.code_tasks.sandboxes import MOST_HELD, faults_as_tool_errors, shared_sandboxes
 from textenvs.errors import ToolError
 from textenvs.replies import Tool
 from textenvs_sandboxes import Launcher, Limits, Result, Sandbox, Snapshot
@@ -63,12 +63,15 @@ class WorkspaceTask(SandboxedTask[Work[Problem]]):
                 if box is None or box.connection.closed or box.snapshot().calls[1:] != state.calls:
                     self.release(state)
                     box = self._box = self.sandboxes.pool.acquire()
+                    self.sandboxes.held.add(box)
                     self._lay_out(box, self.files(state.problem))
                     box.restore(Snapshot(box.snapshot().calls + state.calls))
                 yield box
         except BaseException:
             self.release(state)  # a call may have been cut off half way
             raise
+        if len(self.sandboxes.held) > MOST_HELD:
+            self.release(state)
 
     @staticmethod
     def _lay_out(box: Sandbox, files: Mapping[str, str]) -> None:
@@ -90,6 +93,7 @@ class WorkspaceTask(SandboxedTask[Work[Problem]]):
     def release(self, state: Work[Problem]) -> None:
         box, self._box = self._box, None
         if box:
+            self.sandboxes.held.discard(box)
             box.close()
 
     def __getstate__(self) -> dict[str, Any]:

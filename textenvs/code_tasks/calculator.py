@@ -33,7 +33,7 @@ class Calculator(WorkspaceTask[Terms]):
 
     ## Description
     Can an agent learn to hand work to a tool, and to trust the result? The question joins numbers by `+`, `-` and
-    `*`, as in `473 * 831`. Only the answer is rewarded, never the call.
+    `*`, as in `47 * 83`. Only the answer is rewarded, never the call.
     Questions that differ only in the order of factors or terms are in the same split.
 
     ## Spaces
@@ -47,14 +47,14 @@ class Calculator(WorkspaceTask[Terms]):
     At the first answer, or after `max_turns` replies.
 
     ## Arguments
-    `digits` (3): of each operand, from 2 to 30. `operands` (2): up to 20. `max_turns` (3): from 2 to 100.
+    `digits` (2): of each operand, from 2 to 30. `operands` (2): up to 20. `max_turns` (3): from 2 to 100.
     `sandbox` ("auto"): "bubblewrap", "landlock", "docker" or "unsafe". `limits`: such as `{"cpu_seconds": 2}`.
     """
 
     traits = WorkspaceTask.traits._replace(fully_observed=True)
     tools = (PYTHON,)
 
-    def __init__(self, digits: int = 3, operands: int = 2, max_turns: int = 3, **common: Any) -> None:
+    def __init__(self, digits: int = 2, operands: int = 2, max_turns: int = 3, **common: Any) -> None:
         super().__init__(**common)
         self.digits = whole_number("digits", digits, 2, 30)
         self.operands = whole_number("operands", operands, 2, 20)

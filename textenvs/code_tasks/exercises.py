@@ -54,8 +54,10 @@ def _value(row: Row, key: str) -> Any:
 def _text(row: Row, key: str, default: str | None = None) -> str:
     value = _value(row, key)
     value = default if value is None else value
+    if value is None:
+        raise _Ungradable(f"{key!r} is empty or missing")
     if not isinstance(value, str):
-        raise _Ungradable(f"{key!r} is empty" if value is None else f"{key!r} must be text, not {value!r:.40}")
+        raise _Ungradable(f"{key!r} must be text, not {value!r:.40}")
     if len(value) > MAX_SOURCE_BYTES:
         raise _Ungradable(f"{key!r} is longer than {MAX_SOURCE_BYTES:,} characters")
     return value.replace("\r\n", "\n")
@@ -101,16 +103,17 @@ def _from_humaneval(row: Row) -> Exercise:
 
 
 def _from_mbpp(row: Row) -> Exercise:
-    text = _text(row, "text" if find_column(row, "text") else "prompt").strip()  # the sanitized subset has `prompt`
+    renamed = find_column(row, "prompt") and not find_column(row, "text")  # as in the sanitized subset
+    text = _text(row, "prompt" if renamed else "text").strip()
     code, tests = _text(row, "code").strip(), _statements(row, "test_list")
-    test = "\n".join(tests)
+    test = "\n".join([_text(row, "test_setup_code", "").strip(), *tests])  # the setup may call the solution
     used = {node.id for node in ast.walk(_parse("test_list", test)) if isinstance(node, ast.Name)}
     top_level = _parse("code", code).body
     functions = {node.name: node for node in top_level if isinstance(node, ast.FunctionDef) and node.name in used}
     if not functions:
         raise _Ungradable("'test_list' calls no function that 'code' defines")
     imports = [ast.unparse(node) for node in top_level if isinstance(node, ast.Import | ast.ImportFrom)]
-    setup = "\n".join([*imports, *_statements(row, "test_imports"), _text(row, "test_setup_code", "")])
+    setup = "\n".join([*imports, *_statements(row, "test_imports")])
     signatures = " and ".join(f"{name}({ast.unparse(node.args)})" for name, node in functions.items())
     # With every test in sight, a table of their answers would pass.
     example = f" For example:\n{tests[0]}" if len(set(tests)) > 1 else ""

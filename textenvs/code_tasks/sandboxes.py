@@ -14,6 +14,7 @@ from textenvs_sandboxes import Grader, Launcher, Limits, Pool, Sandbox, SandboxE
 from textenvs_sandboxes.selection import BY_NAME
 
 GRADERS = max(4, os.cpu_count() or 1)  # grading is bound by the processor, so more would only hold more servers
+MOST_HELD = 600  # by episodes between their turns; many more would pass 8 GB and the usual 1,024 open files
 _CALLS_BETWEEN_RESETS = 1_000  # an interpreter keeps each call's text
 
 
@@ -34,6 +35,7 @@ class Sandboxes:
         self._busy = threading.Semaphore(GRADERS)
         self._pool: Pool | None = None
         self._unavailable: str | None = None
+        self.held: weakref.WeakSet[Sandbox] = weakref.WeakSet()
         self._scratch: list[tuple[Sandbox, int]] = []  # each with its number of calls
 
     @property
