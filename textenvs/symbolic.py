@@ -13,8 +13,9 @@ _MAX_EXPONENT_DIGITS = 4
 
 _WORKER = Worker("textenvs.symbolic_worker")
 _RAISED = r"(?:\^|\*\*)(?:[{(\s]|\\left)*"
-_POWER_OF_POWER = re.compile(rf"(?={_RAISED}(\d+)\s*{_RAISED}(\d+)\s*({_RAISED})?)", re.ASCII)
+_POWER_OF_POWER = re.compile(rf"(?={_RAISED}(\d+)\s*{_RAISED}(\d+))", re.ASCII)
 _POWER_RAISED = re.compile(rf"(?={_RAISED}(\d+)(?:[)}}\s]|\\right)+{_RAISED}(\d+))", re.ASCII)
+_TALL = re.compile(rf"(?:{_RAISED}-?\\?[\w.]+\s*){{3}}", re.ASCII)
 _HUGE = re.compile(rf"{_RAISED}\d{{{_MAX_EXPONENT_DIGITS + 2}}}|\d{{6}}!|![)}}]+!", re.ASCII)
 
 
@@ -22,9 +23,9 @@ def _explodes(formula: str) -> bool:
     """Spot power towers and their like by sight, which is far quicker than waiting for the limit on time."""
     if any(int(inner) * int(outer) > 10**_MAX_EXPONENT_DIGITS for inner, outer in _POWER_RAISED.findall(formula)):
         return True
-    return bool(_HUGE.search(formula)) or any(
-        taller or int(top) * math.log10(max(int(middle), 1)) > _MAX_EXPONENT_DIGITS
-        for middle, top, taller in _POWER_OF_POWER.findall(formula)
+    return bool(_HUGE.search(formula) or _TALL.search(formula)) or any(
+        int(top) * math.log10(max(int(middle), 1)) > _MAX_EXPONENT_DIGITS
+        for middle, top in _POWER_OF_POWER.findall(formula)
     )
 
 

@@ -46,7 +46,16 @@ def test_formulas(answer, gold, right):
 
 
 @pytest.mark.parametrize(
-    "tower", ["9^{9^{9^{9}}}", "9^{9^9}", "2**2**2**2**2**2", "9^{99999999}", "((9!)!)!", "(9^{9999})^{9999}"]
+    "tower",
+    [
+        "9^{9^{9^{9}}}",
+        "e^{e^{e^{e^9}}}",
+        "9^{9^9}",
+        "2**2**2**2**2**2",
+        "9^{99999999}",
+        "((9!)!)!",
+        "(9^{9999})^{9999}",
+    ],
 )
 def test_towers_are_refused_without_being_worked_out(monkeypatch, tower):
     monkeypatch.setattr(symbolic, "_WORKER", None)
