@@ -140,8 +140,7 @@ def _measure(pipe: Any, function: Callable[..., dict[str, Any]], *arguments: Any
 
 def measure(limit: float, function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any] | None:
     """Run in a fresh process. None means that it failed or ran past `limit` seconds."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["__main__", "trl.trainer.grpo_trainer"])
+    context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     process = context.Process(target=_measure, args=(theirs, function, *arguments))
     process.start()

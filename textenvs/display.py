@@ -1,7 +1,9 @@
 """Progress bars and score tables for the commands."""
 
+import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 from rich.console import Console
@@ -33,6 +35,23 @@ class Bars:
     def __exit__(self, *_: Any) -> None:
         if not self._progress.disable:
             self._progress.stop()
+
+    @contextmanager
+    def showing_stages(self, job: str) -> Iterator[None]:
+        """Print what a run logs about its stage: with a large model, minutes pass before the first step."""
+
+        def show(record: logging.LogRecord) -> bool:
+            self._console.out(f"{printable(job)}: {record.getMessage()}", highlight=False)
+            return False
+
+        log = logging.getLogger("textenvs.stage")
+        log.setLevel(logging.INFO)
+        log.addFilter(show)
+        try:
+            yield
+        finally:
+            log.removeFilter(show)
+            log.setLevel(logging.NOTSET)
 
     def update(self, job: str, done: float, total: float, note: str = "") -> None:
         job = printable(job)

@@ -4,11 +4,28 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 from textenvs.errors import InputError, require_extra
 
 _BATCH = 64
 _MAX_TOKENS = 512
+
+
+def load_classifier(name: str, dtype: Any = "auto") -> tuple[Any, Any]:
+    """Return a trained sequence classifier's tokenizer and model."""
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        model, report = AutoModelForSequenceClassification.from_pretrained(
+            name, dtype=dtype, output_loading_info=True, trust_remote_code=False
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"Can't load the reward model {name!r}: {str(error).splitlines()[0]}") from error
+    if report["missing_keys"]:
+        raise InputError(f"{name!r} has no trained classifier head, so its rewards would be random.")
+    return tokenizer, model
 
 
 class Classifier:
@@ -25,15 +42,8 @@ class Classifier:
 
     def _load(self) -> None:
         import torch
-        from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-        try:
-            self._tokenizer = AutoTokenizer.from_pretrained(self._name)
-            model, report = AutoModelForSequenceClassification.from_pretrained(self._name, output_loading_info=True)
-        except (OSError, ValueError) as error:
-            raise InputError(f"Can't load the reward model {self._name!r}: {str(error).splitlines()[0]}") from error
-        if report["missing_keys"]:
-            raise InputError(f"{self._name!r} has no trained classifier head, so its rewards would be random.")
+        self._tokenizer, model = load_classifier(self._name)
         # In float32 the last digits of a score depend on what else is in the batch.
         self._model = model.to(self._device, torch.float64 if self._device == "cpu" else torch.float32).eval()
         if model.config.pad_token_id is None:  # decoders insist on one, though nothing is padded here

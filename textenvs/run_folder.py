@@ -10,8 +10,10 @@ from typing import Any
 from textenvs.errors import InputError
 
 FORMAT = 1
-_OUR_NAMES = ("run.json", "results.json", "episodes.jsonl.gz", "metrics.jsonl", "transcripts.jsonl", "curves.png")
-_OUR_NAMES += ("agent.json", "config.json", "model.safetensors", "tokenizer.json", "checkpoints")
+_OUR_NAMES = (
+    *("results.json", "run.json", "episodes.jsonl.gz", "metrics.jsonl", "transcripts.jsonl", "curves.png"),
+    *("agent.json", "config.json", "model.safetensors", "tokenizer.json", "checkpoints"),
+)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

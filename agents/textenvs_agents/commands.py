@@ -76,7 +76,7 @@ def train(
     from textenvs.display import Bars, print_note, print_table
 
     env_args, settings = gather(config, env_arg, set)
-    with Bars() as bars:
+    with Bars() as bars, bars.showing_stages(env):
         results = train_agent(
             agent,
             env,

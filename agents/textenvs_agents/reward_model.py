@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import torch
-import transformers
 
 from textenvs.episodes import Episode
 from textenvs.errors import InputError
 from textenvs.policies import messages_of
-from textenvs_agents.models import load_tokenizer
+from textenvs.reward_models import load_classifier
 
 _TOKENS_AT_ONCE = 8_192
 
@@ -17,12 +16,10 @@ class RewardModel:
     """The score is the one logit, or with two labels the second's log-odds."""
 
     def __init__(self, name: str, device: torch.device, dtype: torch.dtype) -> None:
-        load = transformers.AutoModelForSequenceClassification.from_pretrained
-        self._model, report = load(name, dtype=dtype, output_loading_info=True, trust_remote_code=False)
-        if report["missing_keys"] or self._model.config.num_labels > 2:
-            raise InputError(f"reward_model={name!r} must be a trained classifier with one or two labels.")
+        self._tokenizer, self._model = load_classifier(name, dtype)
+        if self._model.config.num_labels > 2:
+            raise InputError(f"reward_model={name!r} must have one or two labels, not {self._model.config.num_labels}.")
         self._model.to(device).eval()
-        self._tokenizer = load_tokenizer(name)
         self._tokenizer.truncation_side = "left"  # the last reply matters most
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         if self._model.config.pad_token_id is None:

@@ -1,5 +1,6 @@
 """A training run: its budget, held-out scores, checkpoints and interruptions."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -25,6 +26,8 @@ CURVE_POINTS = 20
 _FEWEST_STEPS_BETWEEN_POINTS = 10
 _CURVE_EPISODES = 256
 _CURVE_SEED = 2**32  # apart from the test seeds, for games that have no splits
+
+_log = logging.getLogger("textenvs.stage")
 
 
 def learn(
@@ -118,8 +121,10 @@ class _Run:
                 return
             (self.folder / "results.json").unlink(missing_ok=True)
             if self.state["before"] is None:
+                _log.info("scoring the starting model")
                 self.state["before"] = self._score().score
                 self._add_curve_point()
+            _log.info("training")
             with Logs(self.folder, self.state["logs"], agent.progress.steps) as logs:
                 self._loop(steps, logs, callback)
             checkpoint.publish(checkpoint.existing(self.folder)[-1], self.folder)
@@ -157,6 +162,7 @@ class _Run:
 
     def _finish(self) -> None:
         agent, curve = self.agent, self.state["curve"]
+        _log.info("scoring the trained model")
         if curve[-1][0] != agent.progress.turns:
             self._add_curve_point()
         after = self._score()
