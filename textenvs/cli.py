@@ -17,6 +17,10 @@ COMMANDS = {
     "train": ("textenvs_agents.commands:train", "Train one agent on one environment."),
     "bench": ("textenvs_leaderboard.commands:bench", "Train and score an agent on a suite."),
     "eval": ("textenvs_leaderboard.commands:evaluate", "Score a policy on an environment or a suite."),
+    "compare": ("textenvs_leaderboard.board_commands:compare", "Write a paper's table and curves from runs."),
+    "submit": ("textenvs_leaderboard.board_commands:submit", "Verify a run and write its leaderboard entry."),
+    "verify": ("textenvs_leaderboard.board_commands:verify", "Replay a run or an entry, and check every score."),
+    "leaderboard": ("textenvs_leaderboard.board_commands:leaderboard", "Print the ranking and write the site."),
     "doctor": ("textenvs_sandboxes.commands:doctor", "Say which sandboxes work here."),
 }
 
@@ -39,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     for name, (reference, summary) in COMMANDS.items():
         app.command(reference, name=name, help=summary)
-    can_resume = " Add --resume to go on from the last checkpoint." * (arguments[:1] in (["train"], ["bench"]))
+    can_resume = " Add --resume to go on from the last checkpoint." * (arguments[:1] in (["train"], ["bench"], ["eval"]))
     try:
         if arguments and not arguments[0].startswith("-") and arguments[0] not in COMMANDS:
             raise unknown("command", arguments[0], COMMANDS)

@@ -35,8 +35,8 @@ def run_benchmark(
     suite: str | os.PathLike[str] | Suite,
     out: str | os.PathLike[str],
     *,
-    model: str = "tiny",
-    seeds: Sequence[int] = (0, 1, 2),
+    model: str | None = None,
+    seeds: Sequence[int] | None = None,
     settings: Mapping[str, Any] | None = None,
     jobs: int | None = 1,
     resume: bool = False,
@@ -44,10 +44,11 @@ def run_benchmark(
 ) -> dict[str, Any]:
     """Write each run, results.json and curves.png into `out`, and return the results.
 
+    The model and the seeds default to the suite's.
     `jobs=None` fills the cores with the tiny model. Above 1, a script needs an `if __name__ == "__main__"` guard.
     """
     suite, folder = load_suite(suite), Path(out).expanduser()
-    seeds = [whole_number("seed", seed, 0, 2**53) for seed in seeds]
+    seeds = [whole_number("seed", seed, 0, 2**53) for seed in (suite.seeds if seeds is None else seeds)]
     if not seeds or len(set(seeds)) < len(seeds):
         raise InputError(f"Give one or more different seeds, not {seeds}.")
     if not resume:
@@ -60,16 +61,17 @@ def run_benchmark(
     from textenvs_leaderboard.curves import draw_curves
 
     # Every mistake should show now, not when its job's turn comes.
-    model = models.locate(model)
+    model = models.locate(model or suite.model)
     for name in {"eval_episodes", "eval_seed"} & set(settings or ()):
         raise InputError(f"The suite fixes {name}.")
+    overrides = recordable(settings or {})
     settings = {**(settings or {}), "eval_episodes": suite.eval_episodes, "eval_seed": suite.eval_seed}
     resolved = agent_type.resolve_settings(model, settings)
     models.placement(resolved)
     tasks = {entry.key: Task(entry.id, entry.args).record() for entry in suite.envs}
 
     common = {"agent": agent, "model": model, "settings": settings, "resume": True}
-    plan = {
+    plan: dict[str, dict[str, Any]] = {
         f"{entry.key} seed {seed}": common
         | {"env": entry.id, "env_args": entry.args, "turns": entry.turns, "seed": seed}
         | {"out": _run_folder(folder, suite, entry, seed)}
@@ -96,7 +98,7 @@ def run_benchmark(
             envs[entry.key] = _across_seeds(entry, seeds, runs)
             episodes += [row | {"env": entry.key} for run in runs for row in read_episodes(run)]
         draw_curves(envs, f"{about['agent']} on {suite.name}", folder / "curves.png")
-        results = {"command": "bench", "envs": envs, **about, "settings": resolved.model_dump()}
+        results = {"command": "bench", "envs": envs, **about, "settings": resolved.model_dump(), "overrides": overrides}
         return write_results(folder, results, episodes)
 
 

@@ -11,6 +11,7 @@ from textenvs.interrupts import RunStopped
 from textenvs.options import gather
 from textenvs_agents.commands import progress_note
 from textenvs_leaderboard.benchmark import run_benchmark
+from textenvs_leaderboard.players import PolicyOptions
 from textenvs_leaderboard.scoring import score_policy
 from textenvs_leaderboard.suite import load_suite
 
@@ -20,8 +21,8 @@ def bench(
     agent: str,
     suite: str,
     out: Path,
-    model: str = "tiny",
-    seeds: Annotated[tuple[int, ...], Parameter(consume_multiple=True)] = (0, 1, 2),
+    model: str | None = None,
+    seeds: Annotated[tuple[int, ...] | None, Parameter(consume_multiple=True)] = None,
     jobs: int | None = None,
     turns: int | None = None,
     resume: bool = False,
@@ -35,8 +36,8 @@ def bench(
         agent: reinforce, ppo, grpo, turn-grpo, or your own module:Class.
         suite: A suite's name, such as quick, or your own TOML file.
         out: The folder for results, the picture and each run.
-        model: tiny, a Hugging Face name, or a folder.
-        seeds: The training seeds.
+        model: tiny, a Hugging Face name, or a folder. The default is the suite's, which for quick is tiny.
+        seeds: The training seeds. The default is the suite's: 0, 1 and 2.
         jobs: Runs at a time. The default is one for each core with the tiny model, else 1.
         turns: Replace every budget. The results then name the suite as changed.
         resume: Keep finished runs, and go on with the others from their last checkpoints.
@@ -62,9 +63,21 @@ def bench(
         (name, env["before"], env["score"], *(run["score"] for run in env["seeds"].values()))
         for name, env in results["envs"].items()
     ]
-    print_table(("environment", "before", "score", *(f"seed {seed}" for seed in seeds)), rows)
+    print_table(("environment", "before", "score", *(f"seed {seed}" for seed in results["seeds"])), rows)
     print_note(f"Greedy scores on the test split. Results: {out / 'results.json'}  Curves: {out / 'curves.png'}")
     _refuse_gaps(results)
+    _print_standing(out.expanduser())
+
+
+def _print_standing(run: Path) -> None:
+    from textenvs_leaderboard.baselines import standing_among_baselines  # scipy takes a second to load
+    from textenvs_leaderboard.tables import print_cells
+
+    headings, rows, note = standing_among_baselines(run)
+    if rows:
+        print_note("")
+        print_cells(headings, rows)
+    print_note(note)
 
 
 def evaluate(
@@ -73,7 +86,9 @@ def evaluate(
     out: Path,
     env: str | None = None,
     suite: str | None = None,
-    episodes: int | None = None,
+    limit: Annotated[int | None, Parameter(alias="--episodes")] = None,
+    resume: bool = False,
+    options: PolicyOptions | None = None,
     env_arg: list[str] | None = None,
     set: list[str] | None = None,
     config: Path | None = None,
@@ -81,11 +96,12 @@ def evaluate(
     """Score a policy on an environment or a suite.
 
     Args:
-        policy: expert, novice, a run's folder, hf:NAME, or your own module:callable of chat messages.
+        policy: expert, novice, a run's folder, hf:NAME, openai:URL, or your own module:callable of chat messages.
         out: The folder for the results.
         env: An id, or your own module:factory. The default for a run is the one that it trained on.
         suite: A suite's name, or your own TOML file.
-        episodes: The most problems to play in each environment.
+        limit: The most problems to play in each environment.
+        resume: Keep the replies that the folder holds, and ask for the rest.
         env_arg: An environment keyword, as key=value. Repeat for more.
         set: A model setting such as max_new_tokens, as key=value. Repeat for more.
         config: A TOML file with [env] and [agent] tables.
@@ -99,11 +115,23 @@ def evaluate(
             suite=suite,
             env_args=env_args,
             settings=settings,
-            episodes=episodes,
+            episodes=limit,
+            options=options,
+            resume=resume,
             report=bars.update,
         )
     columns = ("score", "mean_return", "episodes", "cut", "dropped")
-    print_table(("environment", *columns), ([name, *map(row.get, columns)] for name, row in results["envs"].items()))
+    shown = {
+        name: {column: env[column] for column in columns}
+        | {f"pass@{k}": chance for k, chance in list(env.get("pass_at", {}).items())[-2:]}
+        | {f"{side} tokens": count for side, count in (env["tokens"] or {}).items()}
+        | {column: env[column] for column in ("refusals", "at_length_limit") if env[column]}
+        for name, env in results["envs"].items()
+    }
+    headings = list(dict.fromkeys(column for row in shown.values() for column in row))
+    print_table(
+        ("environment", *headings), ([name, *(row.get(h, "") for h in headings)] for name, row in shown.items())
+    )
     print_note(f"Results: {out / 'results.json'}")
     _refuse_gaps(results)
 

@@ -1,36 +1,36 @@
 """Scoring a policy that the user names, on one environment or a suite."""
 
+import itertools
+import math
 import os
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-import textenvs_agents
-from textenvs.errors import InputError, existing_path, import_object, unknown
-from textenvs.evaluation import evaluate
-from textenvs.policies import REFERENCE_POLICIES
+import gymnasium as gym
+
+from textenvs.base import TextEnv
+from textenvs.errors import InputError, whole_number
+from textenvs.evaluation import DEFAULT_EPISODES, Evaluation, evaluate
 from textenvs.registry import make_env, task_of
 from textenvs.results import UNRECORDED, recordable, write_results
 from textenvs.run_folder import claim, read_record, refuse_earlier_run
+from textenvs_leaderboard.journal import FILE as JOURNAL
+from textenvs_leaderboard.journal import Journal
+from textenvs_leaderboard.journalled import Round
+from textenvs_leaderboard.players import Player, PolicyOptions, make_player
 from textenvs_leaderboard.suite import Entry, Suite, load_suite
 
+Report = Callable[[str, int, int], None]
+# These change no reply, so a resumed evaluation may change them.
+OPERATIONAL = frozenset({"max_total_tokens", "key_env", "concurrency", "timeout", "retries"})
 
-def _resolve_policy(name: str, settings: Mapping[str, Any]) -> Any:
-    if name.startswith("hf:") or (name not in REFERENCE_POLICIES and Path(name).is_dir()):
-        return textenvs_agents.load_policy(name.removeprefix("hf:"), **settings)
-    if settings:
-        raise InputError(f"Settings are for a model, and {name!r} isn't one.")
-    if name in REFERENCE_POLICIES:
-        return name
-    if ":" in name and not Path(name).drive:
-        return import_object(name)
-    if "/" in name or os.sep in name:
-        try:
-            existing_path("run folder", name)
-        except InputError as error:
-            raise InputError(f"{error} For a hub model, write hf:{name}.") from None
-    raise unknown("policy", name, [*REFERENCE_POLICIES, "hf:NAME", "module:callable", *map(str, Path().glob("*/"))])
+
+def pass_at(k: int, samples: int, successes: int) -> float:
+    """Return the unbiased estimate of the chance that k tries hold a success (Chen et al., 2021)."""
+    return 1 - math.comb(samples - successes, k) / math.comb(samples, k)
 
 
 def _single_entry(policy: Any, env: str | None, env_args: Mapping[str, Any]) -> Entry:
@@ -61,32 +61,103 @@ def score_policy(
     env_args: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
     episodes: int | None = None,
-    report: Callable[[str, int, int], None] = lambda name, done, total: None,
+    options: PolicyOptions | None = None,
+    resume: bool = False,
+    report: Report = lambda name, done, total: None,
 ) -> dict[str, Any]:
     """Score a policy, or one named as `--policy` names it. Write results.json into `out`, and return it."""
     folder, policy = Path(out).expanduser(), os.fspath(policy) if isinstance(policy, os.PathLike) else policy
-    refuse_earlier_run(folder)
+    options = options or PolicyOptions()
+    if not (resume and (folder / "run.json").exists()):
+        refuse_earlier_run(folder)
+        if (folder / JOURNAL).exists():
+            raise InputError(f"{folder} already holds {JOURNAL}, which won't be overwritten. Choose another --out.")
     if suite is None:
         chosen = Suite(name="", envs=[_single_entry(policy, env, env_args or {})])
     elif env is None:
         chosen = load_suite(suite).changed(env_args or {})
     else:
         raise InputError("Give --env or --suite, not both.")
+    count = chosen.eval_episodes if episodes is None else whole_number("limit", episodes, 1, 10**7)
     made = {entry.key: make_env(entry.id, entry.args) for entry in chosen.envs}
     for task in map(task_of, made.values()):
         if task.missing_input:
             raise InputError(task.missing_input)
-    player = _resolve_policy(policy, settings or {}) if isinstance(policy, str) else policy
+    player = make_player(policy, settings or {}, options)
+    for name, task in zip(made, map(task_of, made.values()), strict=True):
+        if player.reads_text and not isinstance(task, TextEnv):
+            raise InputError(f"{name} has no text, so this policy can't play it.")
 
-    about = {"policy": recordable(policy), "settings": recordable(settings or {})}
+    about = {"policy": recordable(policy), "settings": recordable(settings or {}), "limit": episodes}
     about |= {"suite": None if suite is None else recordable(chosen.model_dump())}
-    with claim(folder, None, resume=False):
-        envs, rows = {}, []
-        for entry in chosen.envs:
-            count = chosen.eval_episodes if episodes is None else episodes
-            result = evaluate(
-                player, made[entry.key], episodes=count, seed=chosen.eval_seed, progress=partial(report, entry.key)
-            )
-            envs[entry.key] = result.summary() | {"id": entry.id, "env_args": recordable(entry.args)}
-            rows += [row | {"env": entry.key} for row in result.rows]
-        return write_results(folder, {"command": "eval", "envs": envs, **about}, rows)
+    identity = about | {
+        "options": {name: value for name, value in options.given().items() if name not in OPERATIONAL},
+        "envs": {entry.key: recordable(entry.args) for entry in chosen.envs},
+        "data": [task_of(one).data_fingerprint() for one in made.values()],
+    }
+    with claim(folder, identity, resume):
+        journal, envs, rows = Journal(folder, options.max_total_tokens), {}, []
+        with journal:
+            try:
+                for entry in chosen.envs:
+                    rounds = [
+                        _play(player, journal, entry.key, sample, made[entry.key], count, chosen.eval_seed, report)
+                        for sample in range(options.samples)
+                    ]
+                    played = _rows(entry.key, rounds)
+                    envs[entry.key] = _summary(rounds) | _usage(journal, played)
+                    envs[entry.key] |= {"id": entry.id, "env_args": recordable(entry.args)}
+                    rows += played
+            except BaseException:
+                if not journal:  # with nothing to resume, the folder is free for another try
+                    (folder / "run.json").unlink()
+                    journal.discard()
+                raise
+        return write_results(folder, {"command": "eval", "envs": envs, **about, "options": options.given()}, rows)
+
+
+def _play(
+    player: Player, journal: Journal, key: str, sample: int, env: gym.Env, count: int | None, seed: int, report: Report
+) -> Evaluation:
+    job, started = f"{key} sample {sample + 1}" if sample else key, itertools.count(1)
+    expected = count or len(task_of(env).rows or range(DEFAULT_EPISODES))
+    policy = player.for_round(
+        Round(journal, key, sample, lambda: report(job, min(next(started), expected - 1), expected))
+    )
+
+    def after_batch(done: int, total: int) -> None:
+        policy.save_ended()
+        report(job, done, total)
+
+    return evaluate(policy, env, episodes=count, seed=seed, progress=after_batch)
+
+
+def _rows(key: str, rounds: Sequence[Evaluation]) -> list[dict[str, Any]]:
+    return [
+        row | {"env": key} | ({"sample": sample} if len(rounds) > 1 else {})
+        for sample, result in enumerate(rounds)
+        for row in result.rows
+    ]
+
+
+def _summary(rounds: Sequence[Evaluation]) -> dict[str, Any]:
+    summary, weights = rounds[0].summary(), [result.episodes for result in rounds]
+    if len(rounds) == 1:
+        return summary | {"samples": 1}
+    summary |= {name: fmean([getattr(result, name) for result in rounds], weights) for name in ("score", "mean_return")}
+    summary |= {name: sum(getattr(result, name) for result in rounds) for name in ("episodes", "cut", "dropped")}
+    tries = defaultdict(list)
+    for row in (row for result in rounds for row in result.rows):
+        tries[row["seed"]].append(row["success"])
+    fewest = min(map(len, tries.values()))
+    ks = sorted(k for k in {1, 2, 4, 5, 8, 10, 16, 32, 64, 100, 128, 256, 512, fewest} if k <= fewest)
+    passes = {str(k): fmean(pass_at(k, len(won), sum(won)) for won in tries.values()) for k in ks}
+    return summary | {"complete": not summary["dropped"], "samples": len(rounds), "pass_at": passes}
+
+
+def _usage(journal: Journal, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    replies = [reply for row in rows for reply in journal[row["env"], row.get("sample", 0), row["seed"]]]
+    counted = [reply.tokens for reply in replies if reply.tokens is not None]
+    tokens = {"input": sum(pair[0] for pair in counted), "output": sum(pair[1] for pair in counted)}
+    endings = Counter(reply.ending for reply in replies)
+    return {"tokens": tokens if counted else None, "refusals": endings["refusal"], "at_length_limit": endings["length"]}

@@ -1,0 +1,67 @@
+"""Replays that this user has already made, so that a new entry doesn't cost a replay of all the others."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
+
+import textenvs
+import textenvs_sandboxes
+from textenvs.registry import task_of
+from textenvs_leaderboard.evidence import Evidence, beyond_plain, suite_env
+from textenvs_leaderboard.records import Claims
+from textenvs_leaderboard.replay import MAX_MINUTES, Replayed, ReplayedEnv, evaluate_fully, kind_of, replay
+from textenvs_leaderboard.suite import Suite, trusted_suites
+
+
+@cache
+def _code_digest() -> str:
+    packages = [Path(file).parent for file in (textenvs.__file__, textenvs_sandboxes.__file__, __file__)]
+    sources = (path.read_bytes() for package in packages for path in sorted(package.rglob("*.py")))
+    return hashlib.sha256(b"\0".join(sources)).hexdigest()
+
+
+def _depends_on_our_code_alone(suite: Suite) -> bool:
+    return all(beyond_plain(entry) is None for entry in suite.envs) or suite in trusted_suites()
+
+
+def _cached(suite: Suite, about: str, make: Callable[[], Replayed], refresh: bool = False) -> Replayed:
+    if not _depends_on_our_code_alone(suite):  # the user's files and modules may have changed
+        return make()
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "textenvs")
+    key = hashlib.sha256(f"{_code_digest()} {suite.model_dump_json()} {about}".encode()).hexdigest()
+    path = Path(os.environ.get("TEXTENVS_CACHE") or default, "replays", f"{key}.json")
+    if not refresh:
+        with suppress(OSError, ValueError):
+            return Replayed.model_validate_json(path.read_bytes())
+    replayed = make()
+    with suppress(OSError):  # a cache that can't be written costs only time
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(replayed.model_dump_json().encode())
+        Path(file.name).replace(path)
+    return replayed
+
+
+def replay_entry(evidence: Evidence, max_minutes: float = MAX_MINUTES, refresh: bool = False) -> Replayed:
+    """Replay an entry, unless this code has replayed the same claims and episodes and `refresh` is off."""
+    about = evidence.claims.model_dump_json(include=set(Claims.model_fields)) + evidence.archive_digest()
+    return _cached(evidence.suite, about, lambda: replay(evidence, max_minutes), refresh)
+
+
+def play_reference(policy: str, suite: Suite, held_out: bool) -> Replayed:
+    """Score the expert or the novice."""
+
+    def play() -> Replayed:
+        envs = {}
+        for entry in suite.envs:
+            with closing(suite_env(entry, held_out)) as env:
+                rows = evaluate_fully(policy, env, suite.eval_episodes, suite.eval_seed).rows
+                scores = [task_of(env).score(row["return"], row["success"]) for row in rows]
+                envs[entry.key] = ReplayedEnv(kind=kind_of(env), scores=[scores])
+        return Replayed(envs=envs)
+
+    return _cached(suite, f"{policy} {held_out}", play)
