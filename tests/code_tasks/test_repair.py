@@ -30,18 +30,32 @@ def test_the_programs_and_their_bugs_never_change(bugs):
     assert len(PROGRAMS) == 50 and {bug.program for bug in bugs} == set(PROGRAMS)
     assert Counter(bug.kind for bug in bugs).keys() == set(KINDS)
     record = repr([bugs, [(source_of(name), cases_of(name)) for name in PROGRAMS]])
-    assert (len(bugs), hashlib.sha256(record.encode()).hexdigest()[:16]) == (1239, "bffc5140c684d37c")
+    assert (len(bugs), hashlib.sha256(record.encode()).hexdigest()[:16]) == (1239, "58b7f988e0746239")
 
 
-def test_a_real_sandbox_passes_each_program_and_fails_each_kind_of_bug(env, bugs):
-    def passes(source, name):
-        inputs, expected = zip(*cases_of(name)[1], strict=True)
-        outcomes = Grader(env.sandboxes.pool).call(source, name, inputs)
-        return all(outcome.equals(value) for outcome, value in zip(outcomes, expected, strict=True))
+RUN_EACH = """
+def passing(sources, name, inputs, expected):
+    def attempt(arguments):
+        try: return namespace[name](*eval(repr(arguments)))
+        except Exception as error: return repr(error)
+    found = []
+    for source in sources:
+        exec(source, namespace := {})
+        found.append(list(map(attempt, inputs)) == expected)
+    return found
+"""
 
-    assert all(passes(source_of(name), name) for name in PROGRAMS)
-    for kind in KINDS:
-        assert not any(passes(bug.source, bug.program) for bug in [bug for bug in bugs if bug.kind == kind][:3])
+
+def test_in_a_real_sandbox_each_program_passes_and_every_bug_fails_a_hidden_test(env, bugs):
+    for name in PROGRAMS:
+        inputs, expected = map(list, zip(*cases_of(name)[1], strict=True))
+        sources = [source_of(name), *(bug.source for bug in bugs if bug.program == name)]
+        (outcome,) = Grader(env.sandboxes.pool).call(RUN_EACH, "passing", [(sources, name, inputs, expected)])
+        assert outcome.equals([True] + [False] * (len(sources) - 1)), (name, outcome)
+
+
+def test_no_bug_can_depend_on_the_order_of_a_set_of_strings():
+    assert [name for name in PROGRAMS if "set(" in source_of(name) and "str" in source_of(name)] == []
 
 
 def test_held_out_programs_are_never_trained_on(make):

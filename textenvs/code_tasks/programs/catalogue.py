@@ -23,7 +23,10 @@ PROGRAMS: dict[str, Program] = {}
 
 
 def takes(*draws: Callable[[Rng], Any]) -> Callable[[Function], Function]:
-    """List a function that uses only built-ins and leaves its arguments alone. Its text is shown to the agent."""
+    """List a function that uses only built-ins and leaves its arguments alone. Its text is shown to the agent.
+
+    It must make no set of strings: a bug could expose their order, which differs between processes.
+    """
 
     def listed(function: Function) -> Function:
         PROGRAMS[function.__name__] = Program(function, draws)

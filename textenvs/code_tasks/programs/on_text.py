@@ -116,7 +116,7 @@ def letters_matched(wanted: str, text: str) -> int:
 def commonest_letter(text: str) -> str:
     """Return the most frequent character, the alphabetically first in a tie, or "" for no text."""
     best, most = "", 0
-    for character in sorted(set(text)):
+    for character in sorted(text):
         count = text.count(character)
         if count > most:
             best = character
