@@ -65,7 +65,7 @@ def standing_among_baselines(run_folder: Path) -> tuple[list[str], list[list[Cel
             break
     else:
         return [], [], f"This textenvs has no baselines for {claims.suite.title}."
-    envs = {entry.key: Estimate.of(entry.key, evidence.scores(entry)) for entry in evidence.suite.envs}
+    envs = {entry.key: Estimate.of(evidence.scores(entry)) for entry in evidence.suite.envs}
     score = Estimate.average(list(envs.values())).interval()
     mine = Baseline(name="> your run", status=run.agent, score=score, envs={k: e.mean for k, e in envs.items()})
     rows: list[list[Cell]] = [

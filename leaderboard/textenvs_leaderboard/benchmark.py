@@ -14,9 +14,7 @@ from textenvs.run_folder import claim, refuse_earlier_run
 from textenvs_agents import agent_class
 from textenvs_agents.commands import train_agent
 from textenvs_leaderboard.suite import Entry, Suite, load_suite
-from textenvs_leaderboard.workers import Report, run_jobs
-
-_MOST_WORKERS = 12
+from textenvs_leaderboard.workers import MOST_WORKERS, Report, cores, run_jobs
 
 
 def _run_folder(out: Path, suite: Suite, entry: Entry, seed: int) -> Path:
@@ -24,10 +22,6 @@ def _run_folder(out: Path, suite: Suite, entry: Entry, seed: int) -> Path:
     number = suite.envs.index(entry)
     clashes = [slug.casefold() for slug in slugs].count(slugs[number].casefold()) > 1
     return out / (f"{slugs[number]}-{number}" if clashes else slugs[number]) / f"seed-{seed}"
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_benchmark(
@@ -78,7 +72,7 @@ def run_benchmark(
         for entry in sorted(suite.envs, key=lambda entry: -entry.turns)  # long jobs first, so workers finish together
         for seed in seeds
     }
-    automatic = min(_cores(), _MOST_WORKERS) if models.is_tiny(model) else 1
+    automatic = min(cores(), MOST_WORKERS) if models.is_tiny(model) else 1
     workers = min(automatic if jobs is None else whole_number("jobs", jobs, 1, 256), len(plan))
 
     def report_job(job: str, metrics: dict[str, Any]) -> None:
@@ -88,7 +82,7 @@ def run_benchmark(
     identity = about | {"settings": resolved.model_dump(exclude=set(OPERATIONAL)), "tasks": tasks}
     with claim(folder, identity, resume):
         if workers > 1:
-            run_jobs(plan, workers, max(1, _cores() // workers) if not models.is_tiny(model) else 1, report_job)
+            run_jobs(plan, workers, max(1, cores() // workers) if not models.is_tiny(model) else 1, report_job)
         else:
             for name, job in plan.items():
                 train_agent(**job, callback=partial(report_job, name))

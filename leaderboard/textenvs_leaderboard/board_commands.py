@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from textenvs.display import Bars, print_note
-from textenvs.errors import InputError, existing_path, real_number
+from textenvs.errors import InputError, existing_path, real_number, whole_number
 from textenvs.interrupts import RunStopped
 from textenvs.options import parse_pairs
 from textenvs_leaderboard import submission
@@ -23,6 +23,7 @@ from textenvs_leaderboard.rerun import MAX_GAP
 from textenvs_leaderboard.rerun import rerun as rerun_entry
 from textenvs_leaderboard.suite import trusted_suites
 from textenvs_leaderboard.tables import Cell, one_line, print_cells
+from textenvs_leaderboard.workers import MOST_WORKERS, cores
 
 
 def submit(
@@ -151,6 +152,7 @@ def leaderboard(
     out: Path | None = None,
     suite: list[Path] | None = None,
     baselines: Path | None = None,
+    jobs: int | None = None,
     max_minutes: float = MAX_MINUTES,
 ) -> None:
     """Replay every entry, print the ranking and write the site.
@@ -160,6 +162,7 @@ def leaderboard(
         out: The folder for the site. The default is site.
         suite: The file of a suite of your own.
         baselines: For maintainers: write the summary that bench compares with to this file, in place of the site.
+        jobs: Replays at a time. The default is one for each core.
         max_minutes: The longest that one entry's replay may take.
     """
     from textenvs_leaderboard.site import refuse_other_folder, write_site
@@ -169,7 +172,8 @@ def leaderboard(
     site = out or (None if baselines else Path("site"))
     if site:
         refuse_other_folder(site)
-    boards = load_boards(submissions, trusted_suites(suite or ()), real_number("max_minutes", max_minutes, 0))
+    workers = min(cores(), MOST_WORKERS) if jobs is None else whole_number("jobs", jobs, 1, 60)
+    boards = load_boards(submissions, trusted_suites(suite or ()), real_number("max_minutes", max_minutes, 0), workers)
     for board in boards:
         columns = board.columns
         print_note(board.title + ": no entries yet" * (not board.entries))

@@ -10,11 +10,11 @@ import numpy as np
 
 from textenvs.policies import REFERENCE_POLICIES
 from textenvs_leaderboard.estimates import Estimate, Interval, rank_ranges
-from textenvs_leaderboard.evidence import checking, open_entry
-from textenvs_leaderboard.marks import SUFFIX, Rerun, read_mark
+from textenvs_leaderboard.marks import Rerun
 from textenvs_leaderboard.records import Manifest, Refused, Track
 from textenvs_leaderboard.replay import MAX_MINUTES, Replayed
-from textenvs_leaderboard.replay_cache import play_reference, replay_entry
+from textenvs_leaderboard.replay_cache import play_reference
+from textenvs_leaderboard.submissions_folder import read_submissions
 from textenvs_leaderboard.suite import Suite, load_suite
 
 KINDS = ("token", "bandit", "multi-turn")
@@ -36,7 +36,7 @@ class Standing:
     @cached_property
     def _by_env(self) -> dict[str, Estimate]:
         samples = self.manifest.samples if self.manifest else 1
-        return {key: Estimate.of(key, np.array(env.scores), samples) for key, env in self.replayed.envs.items()}
+        return {key: Estimate.of(np.array(env.scores), samples) for key, env in self.replayed.envs.items()}
 
     def estimate(self, group: Group = ()) -> Estimate:
         """Average these environments, or all of them."""
@@ -113,31 +113,13 @@ def short_name(key: str) -> str:
     return key.removeprefix("textenvs/").removesuffix("-v0")
 
 
-def _entry_folders(submissions: Path) -> list[Path]:
-    folders, names = [], set()
-    for path in sorted(submissions.iterdir()):
-        is_mark = path.name.endswith(SUFFIX) and path.with_name(path.name.removesuffix(SUFFIX)).is_dir()
-        if (is_mark or path.name in ("README.md", ".gitkeep", ".DS_Store")) and path.is_file():
-            continue
-        if path.is_symlink() or not path.is_dir():
-            raise Refused(f"{path} is neither an entry's folder nor the record of an entry's rerun.")
-        if path.name.casefold() in names:
-            raise Refused(f"{path} differs from another entry's name only in case.")
-        names.add(path.name.casefold())
-        folders.append(path)
-    return folders
-
-
-def load_boards(submissions: Path, suites: Sequence[Suite], max_minutes: float = MAX_MINUTES) -> list[Board]:
-    """Replay and rank every entry. One that is malformed raises `Refused`: none is ever left out."""
+def load_boards(
+    submissions: Path, suites: Sequence[Suite], max_minutes: float = MAX_MINUTES, jobs: int = 1
+) -> list[Board]:
+    """Replay and rank every entry. With `jobs` above 1, a script needs an `if __name__ == "__main__"` guard."""
     found: dict[tuple[int, Track], list[Standing]] = defaultdict(list)
-    for path in _entry_folders(submissions):
-        with checking(path) as folder:
-            manifest, evidence = open_entry(folder, suites)
-            if manifest.name != folder.name:
-                raise Refused(f"Its folder must have its name, {manifest.name}.")
-            standing = Standing(manifest.name, replay_entry(evidence, max_minutes), manifest, read_mark(evidence))
-        found[suites.index(evidence.suite), manifest.track].append(standing)
+    for suite, manifest, rerun, replayed in read_submissions(submissions, suites, max_minutes, jobs):
+        found[suites.index(suite), manifest.track].append(Standing(manifest.name, replayed, manifest, rerun))
     boards = [_board(suites[number], track, entries) for (number, track), entries in found.items()]
     boards.sort(key=lambda board: (board.suite.name != "quick", board.suite.name, -board.suite.version, board.track))
     return boards or [_board(load_suite("quick"), track, []) for track in ("learning", "open")]

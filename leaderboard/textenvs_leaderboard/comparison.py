@@ -15,7 +15,7 @@ from textenvs.run_folder import write_atomically
 from textenvs_leaderboard import learning, tables
 from textenvs_leaderboard.boards import short_name
 from textenvs_leaderboard.curves import draw_bands
-from textenvs_leaderboard.estimates import Estimate, Interval, differences, interquartile_mean
+from textenvs_leaderboard.estimates import Estimate, Interval, difference, interquartile_mean
 from textenvs_leaderboard.evidence import Evidence, checking, open_entry, open_run
 from textenvs_leaderboard.records import MANIFEST, Training
 from textenvs_leaderboard.submission import public
@@ -45,7 +45,7 @@ class Method:
     def estimate(self, keys: Sequence[str]) -> Estimate | None:
         if not self.scores.keys() >= set(keys):
             return None
-        return Estimate.average([Estimate.of(key, np.array(self.scores[key]), self.samples) for key in keys])
+        return Estimate.average([Estimate.of(np.array(self.scores[key]), self.samples) for key in keys])
 
 
 def _open(folder: Path, suites: Sequence[Suite], as_recorded: bool) -> tuple[Evidence, str, str]:
@@ -182,4 +182,4 @@ class Comparison:
 
 
 def _difference(first: Estimate | None, second: Estimate | None) -> Interval | None:
-    return Interval(*differences([first], [second])[0, 0].tolist()) if first and second else None
+    return difference(first, second) if first and second else None

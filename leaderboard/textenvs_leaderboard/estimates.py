@@ -25,9 +25,9 @@ class Interval(NamedTuple):
     high: float
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=64)
 def _counts(label: str, items: int) -> np.ndarray:
-    """Return how often each resample draws each item. One label gives every entry the same resamples."""
+    """Return how often each resample draws each item. Every entry and environment gets the same resamples."""
     chances = np.full(items, 1 / items)
     counts = stats.multinomial.rvs(items, chances, RESAMPLES, random_state=np.random.default_rng(stable_hash(label)))
     return counts.astype(np.uint8)
@@ -61,24 +61,25 @@ class Estimate:
     one_try: bool = False  # of one policy on one environment, at pass or fail
 
     @classmethod
-    def of(cls, env: str, scores: np.ndarray, samples: int = 1) -> "Estimate":
+    def of(cls, scores: np.ndarray, samples: int = 1) -> "Estimate":
         """`scores` is [training seeds, problems], with the samples of a problem averaged."""
         runs, problems = scores.shape
         variance = float(np.mean(_resampled("seeds", scores.mean(axis=1)) ** 2))
         one_try = runs == samples == 1 and bool(np.isin(scores, (0, 1)).all())
-        by_problem = _resampled(env, scores.mean(axis=0))
+        # Environments share their seeds, and so may share problems: Sort and Reverse draw the same digits.
+        by_problem = _resampled("problems", scores.mean(axis=0))
         return cls(float(scores.mean()), by_problem, problems, variance, variance**2 / max(runs - 1, 1), one_try)
 
     @classmethod
     def average(cls, parts: Sequence["Estimate"]) -> "Estimate":
-        """Weigh environments equally. Each has its own problems and its own training runs."""
+        """Weigh environments equally. Each has its own training runs."""
         count = len(parts)
         if count == 1:
             return parts[0]
         return cls(
             sum(part.mean for part in parts) / count,
             np.mean([part.by_problem for part in parts], axis=0),
-            sum(part.problems for part in parts),
+            max(part.problems for part in parts),
             sum(part.seed_variance for part in parts) / count**2,
             sum(part.seed_uncertainty for part in parts) / count**4,
         )
@@ -88,8 +89,8 @@ class Estimate:
             test = stats.binomtest(round(self.mean * self.problems), self.problems)
             return Interval(self.mean, *map(float, test.proportion_ci(CONFIDENCE, "wilson")))
         exact = Estimate(0.0, np.zeros(RESAMPLES), self.problems)
-        _, low, high = differences([self], [exact])[0, 0]
-        return Interval(self.mean, max(0.0, float(low)), min(1.0, float(high)))
+        _, low, high = difference(self, exact)
+        return Interval(self.mean, max(0.0, low), min(1.0, high))
 
 
 def differences(firsts: Sequence[Estimate], seconds: Sequence[Estimate], paired: bool = True) -> np.ndarray:
@@ -106,8 +107,12 @@ def differences(firsts: Sequence[Estimate], seconds: Sequence[Estimate], paired:
     return np.stack([mean, mean - half, mean + half], axis=-1)
 
 
-def is_above(difference: np.ndarray) -> np.ndarray:
-    return difference[..., 1] > 1e-9
+def difference(first: Estimate, second: Estimate, paired: bool = True) -> Interval:
+    return Interval(*differences([first], [second], paired)[0, 0].tolist())
+
+
+def is_above(gaps: np.ndarray) -> np.ndarray:
+    return gaps[..., 1] > 1e-9
 
 
 def rank_ranges(estimates: Sequence[Estimate]) -> list[tuple[int, int]]:

@@ -28,12 +28,22 @@ def _depends_on_our_code_alone(suite: Suite) -> bool:
     return all(beyond_plain(entry) is None for entry in suite.envs) or suite in trusted_suites()
 
 
-def _cached(suite: Suite, about: str, make: Callable[[], Replayed], refresh: bool = False) -> Replayed:
+def _path(suite: Suite, about: str) -> Path | None:
     if not _depends_on_our_code_alone(suite):  # the user's files and modules may have changed
-        return make()
+        return None
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "textenvs")
     key = hashlib.sha256(f"{_code_digest()} {suite.model_dump_json()} {about}".encode()).hexdigest()
-    path = Path(os.environ.get("TEXTENVS_CACHE") or default, "replays", f"{key}.json")
+    return Path(os.environ.get("TEXTENVS_CACHE") or default, "replays", f"{key}.json")
+
+
+def _entry_path(evidence: Evidence) -> Path | None:
+    claims = evidence.claims.model_dump_json(include=set(Claims.model_fields))
+    return _path(evidence.suite, claims + evidence.archive_digest())
+
+
+def _cached(path: Path | None, make: Callable[[], Replayed], refresh: bool = False) -> Replayed:
+    if path is None:
+        return make()
     if not refresh:
         with suppress(OSError, ValueError):
             return Replayed.model_validate_json(path.read_bytes())
@@ -48,8 +58,12 @@ def _cached(suite: Suite, about: str, make: Callable[[], Replayed], refresh: boo
 
 def replay_entry(evidence: Evidence, max_minutes: float = MAX_MINUTES, refresh: bool = False) -> Replayed:
     """Replay an entry, unless this code has replayed the same claims and episodes and `refresh` is off."""
-    about = evidence.claims.model_dump_json(include=set(Claims.model_fields)) + evidence.archive_digest()
-    return _cached(evidence.suite, about, lambda: replay(evidence, max_minutes), refresh)
+    return _cached(_entry_path(evidence), lambda: replay(evidence, max_minutes), refresh)
+
+
+def is_replayed(evidence: Evidence) -> bool:
+    path = _entry_path(evidence)
+    return path is not None and path.exists()
 
 
 def play_reference(policy: str, suite: Suite, held_out: bool) -> Replayed:
@@ -64,4 +78,4 @@ def play_reference(policy: str, suite: Suite, held_out: bool) -> Replayed:
                 envs[entry.key] = ReplayedEnv(kind=kind_of(env), scores=[scores])
         return Replayed(envs=envs)
 
-    return _cached(suite, f"{policy} {held_out}", play)
+    return _cached(_path(suite, f"{policy} {held_out}"), play)

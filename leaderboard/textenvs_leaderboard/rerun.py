@@ -6,14 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from textenvs.errors import InputError, real_number
 from textenvs.rng import Rng
 from textenvs.run_folder import read_record, refuse_earlier_run, write_atomically, write_record
 from textenvs_leaderboard.benchmark import run_benchmark
 from textenvs_leaderboard.boards import Standing
-from textenvs_leaderboard.estimates import Estimate, differences, is_above
+from textenvs_leaderboard.estimates import Estimate, Interval, difference
 from textenvs_leaderboard.evidence import Evidence, open_run
 from textenvs_leaderboard.marks import Rerun, entry_digest, mark_path
 from textenvs_leaderboard.players import PolicyOptions, names_a_model
@@ -23,7 +21,13 @@ from textenvs_leaderboard.suite import Suite
 from textenvs_leaderboard.weights import inert_model
 
 MAX_GAP = 0.1
+_NEGLIGIBLE_GAP = 0.01  # near a perfect score, resampling makes any gap look clear
 _FIRST_FRESH_SEED = 2**24  # past the problems of any suite that starts from 0
+
+
+def holds(gap: Interval, max_gap: float) -> bool:
+    """The entry isn't clearly above its rerun, and a noisy rerun doesn't excuse a large gap."""
+    return gap.low <= _NEGLIGIBLE_GAP and gap.mean <= max_gap
 
 
 def _fresh(suite: Suite, out: Path, resume: bool, runs: int) -> tuple[Suite, Sequence[int]]:
@@ -86,9 +90,9 @@ def rerun(
         score_policy(player, out / "run", suite=fresh, settings=settings, options=options, resume=resume, report=report)
 
     again = open_run(out / "run", [fresh])
-    envs = {e.key: Estimate.of(e.key, again.scores(e), again.claims.samples) for e in suite.envs}
+    envs = {e.key: Estimate.of(again.scores(e), again.claims.samples) for e in suite.envs}
     overall = Estimate.average(list(envs.values()))
-    gap: np.ndarray = differences([entry.estimate()], [overall], paired=False)[0, 0]
+    gap = difference(entry.estimate(), overall, paired=False)
     mark = Rerun(
         format=1,
         entry=entry_digest(evidence),
@@ -100,9 +104,9 @@ def rerun(
         seeds=list(seeds),
         score=overall.mean,
         envs={key: estimate.mean for key, estimate in envs.items()},
-        gap=tuple(gap.tolist()),
+        gap=gap,
         max_gap=max_gap,
-        holds=bool(gap[0] <= max_gap and not is_above(gap)),  # a noisy rerun mustn't excuse a large gap
+        holds=holds(gap, max_gap),
     )
     write_atomically(mark_path(evidence.folder), f"{mark.model_dump_json(indent=2)}\n".encode())
     return mark

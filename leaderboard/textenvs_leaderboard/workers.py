@@ -12,7 +12,12 @@ from typing import Any, cast
 from textenvs.errors import InputError, ToolError
 from textenvs.interrupts import Interrupts, RunStopped
 
+MOST_WORKERS = 12
 Report = Callable[[str, dict[str, Any]], None]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _exit_with_parent() -> None:
@@ -22,9 +27,13 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _serve(pipe: Connection, threads: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent turns Ctrl-C into one SIGTERM
+def become_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _serve(pipe: Connection, threads: int) -> None:
+    become_worker()
     import torch
 
     from textenvs_agents.commands import train_agent
