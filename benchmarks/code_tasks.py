@@ -19,7 +19,7 @@ from cyclopts import App
 import textenvs
 
 MB = 2**20
-LEARNING = {"prompts": 32, "group_size": 8, "learning_rate": 5e-4, "entropy_coef": 0.0, "kl_coef": 0.05}
+LEARNING = {"prompts": 32, "group_size": 8, "learning_rate": 5e-4, "entropy_coef": 0.0, "kl_coef": 0.1}
 # A call that leaves something to remember, and one that shows it.
 KEEP_AND_SHOW = {
     "Calculator": ("<python>x = {}</python>", "<python>x</python>"),
@@ -72,7 +72,7 @@ def humaneval(sandbox: str = "auto") -> None:
 
 
 @app.command
-def learn(*seeds: int, turns: int = 100_000) -> None:
+def learn(*seeds: int, turns: int = 200_000) -> None:
     from textenvs_agents import GRPO
 
     for seed in seeds:
