@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import transformers
-from grpo_step import measure
+from processes import FreshProcesses
 from workload import SHAPES, Shape, Words, save_random_model
 
 from textenvs_agents import agent_class
@@ -28,7 +28,7 @@ def two_steps(shape: Shape, name: str, model: str, settings: dict[str, Any]) -> 
 
 
 def main(jobs: list[str]) -> int:
-    failures, saved = 0, set()
+    failures, saved, processes = 0, set(), FreshProcesses(len(jobs), "textenvs_agents.agent")
     with tempfile.TemporaryDirectory() as scratch:
 
         def folder_of(size: str, auto: Any) -> str:
@@ -43,7 +43,7 @@ def main(jobs: list[str]) -> int:
             if name == "ppo":
                 settings = settings | {"reward_model": folder_of(size, transformers.AutoModelForSequenceClassification)}
             model = folder_of(size, transformers.AutoModelForCausalLM)
-            result = measure(300, two_steps, SHAPES[size], name, model, settings)
+            result = processes.run(300, two_steps, SHAPES[size], name, model, settings)
             print(
                 f"{size} {job}:",
                 "failed" if result is None else {k: round(v, 3) for k, v in result.items()},

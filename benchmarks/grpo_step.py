@@ -10,7 +10,6 @@ every group, so no group can be skipped. Each contender runs alone in a fresh pr
 
 import argparse
 import json
-import multiprocessing
 import statistics
 import tempfile
 import time
@@ -21,6 +20,7 @@ from typing import Any
 
 import roofline
 import torch
+from processes import FreshProcesses
 from workload import SHAPES, Shape, Words, save_random_model, synchronised_time
 
 from textenvs import Rng
@@ -131,36 +131,13 @@ def time_trl(shape: Shape, model: str, precision: str, steps: int, setting: str)
     return {"seconds": seconds, "tokens": tokens[-1]}
 
 
-def _measure(pipe: Any, function: Callable[..., dict[str, Any]], *arguments: Any) -> None:
-    result = function(*arguments)
-    if torch.cuda.is_available():
-        result["peak_gb"] = torch.cuda.max_memory_allocated() / 1e9
-    pipe.send(result)
-
-
-def measure(limit: float, function: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any] | None:
-    """Run in a fresh process. None means that it failed or ran past `limit` seconds."""
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    process = context.Process(target=_measure, args=(theirs, function, *arguments))
-    process.start()
-    theirs.close()
-    try:
-        return ours.recv() if ours.poll(limit) else None
-    except EOFError:
-        return None
-    finally:
-        process.kill()
-        process.join()
-
-
 def main() -> None:
     on_gpu = torch.cuda.is_available()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("shapes", nargs="+", choices=SHAPES)
     parser.add_argument("--precision", choices=["bf16", "fp32"], default="bf16")
     parser.add_argument("--steps", type=int, default=3, help="timed steps, after one to warm up")
-    parser.add_argument("--trl", nargs="*", choices=TRL_SETTINGS, default=list(TRL_SETTINGS)[: 3 if on_gpu else 2])
+    parser.add_argument("--trl", nargs="*", choices=TRL_SETTINGS, default=list(TRL_SETTINGS)[on_gpu : on_gpu + 2])
     parser.add_argument("--ours", nargs="*", choices=["eager", "compiled"], default=["compiled" if on_gpu else "eager"])
     parser.add_argument("--limit", type=float, default=900, help="seconds that one contender may take")
     parser.add_argument("--json", type=Path, help="append each result to this file")
@@ -168,6 +145,8 @@ def main() -> None:
     trl_settings = [name for name in options.trl if options.precision == "bf16" or not TRL_SETTINGS[name]]
     print(torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads", options.precision)
 
+    count = len(options.shapes) * (len(options.ours) + len(trl_settings))
+    processes = FreshProcesses(count, "trl.trainer.grpo_trainer")
     for name in options.shapes:
         shape, medians = SHAPES[name], {}
         contenders = [(f"textenvs, {mode}", time_ours, mode == "compiled") for mode in options.ours]
@@ -176,7 +155,7 @@ def main() -> None:
             save_random_model(shape, model)
             for label, function, setting in contenders:
                 started = time.monotonic()
-                result = measure(options.limit, function, shape, model, options.precision, options.steps, setting)
+                result = processes.run(options.limit, function, shape, model, options.precision, options.steps, setting)
                 if result is None:
                     print(
                         f"{name:6} {label:28} failed or was stopped, after {time.monotonic() - started:.0f} s",

@@ -2,13 +2,19 @@
 
 import time
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, product
+from string import ascii_lowercase
 from typing import Any
 
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from textenvs import Outcome, Rng, TextEnv
+
+_SINGLES = ["Ġ", "Ċ", *ascii_lowercase]
+_END = "<|endoftext|>"
 
 
 def _architecture(kind: str, vocabulary: int, layers: int, width: int, inner: int, heads: int, key_heads: int) -> dict:
@@ -41,8 +47,13 @@ class Shape:
     def vocabulary(self) -> int:
         return ARCHITECTURES[self.model]["vocab_size"]
 
+    @cached_property
+    def word_list(self) -> list[str]:
+        spellings = (" " + "".join(word) for size in range(1, 5) for word in product(ascii_lowercase, repeat=size))
+        return list(islice(spellings, self.vocabulary - len(_SINGLES) - 1))
+
     def words(self, rng: Rng, count: int) -> str:
-        return " ".join(f"w{rng.below(self.vocabulary - 1)}" for _ in range(count))
+        return "".join(rng.choice(self.word_list) for _ in range(count))
 
 
 SHAPES = {
@@ -67,18 +78,18 @@ class Words(TextEnv[str]):
         self.shape, self.max_turns = shape, shape.turns
 
     def start(self, rng: Rng) -> str:
-        return self.shape.words(rng, self.shape.prompt)
+        return self.shape.words(rng, self.shape.prompt - 1)  # the template adds a new line
 
     def prompt(self, state: str) -> str:
         return state
 
     def advance(self, state: str, action: str, rng: Rng) -> Outcome:
-        # The end token that closes a cut reply counts as the first token of the observation.
+        # The template adds an end token before the observation, and a new line after it.
         noise = Rng(action)
-        return Outcome(state, self.shape.words(noise, max(0, self.shape.observation - 1)), {"accuracy": noise.random()})
+        return Outcome(state, self.shape.words(noise, max(0, self.shape.observation - 2)), {"accuracy": noise.random()})
 
     def expert(self, state: str) -> str:
-        return "w0"
+        return " a"
 
     def novice(self, state: str, rng: Rng) -> str:
         return self.shape.words(rng, 1)
@@ -86,14 +97,14 @@ class Words(TextEnv[str]):
 
 def save_random_model(shape: Shape, folder: str, auto: Any = transformers.AutoModelForCausalLM, **config: Any) -> None:
     """In one-turn shapes the end token lies outside the model's vocabulary, so every reply has its full length."""
-    words = [f"w{number}" for number in range(shape.vocabulary - 1)]
-    names = [*words, "<pad>", "<end>"] if shape.turns == 1 else [*words, "<end>"]
-    backend = Tokenizer(models.WordLevel({name: number for number, name in enumerate(names)}, "w0"))
-    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=backend, eos_token="<end>", pad_token=names[len(words)]
-    )
-    tokenizer.save_pretrained(folder)
+    # Byte-level BPE, because transformers reads any Qwen2 model's tokenizer as that. Each word is one token.
+    words = [word.replace(" ", "Ġ") for word in shape.word_list]
+    names = [*_SINGLES, *words, *(["<pad>", _END] if shape.turns == 1 else [_END])]
+    merges = [(word[:-1], word[-1]) for word in words]
+    backend = Tokenizer(models.BPE({name: number for number, name in enumerate(names)}, merges))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    special = {"eos_token": _END, "pad_token": names[shape.vocabulary - 1]}
+    transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special).save_pretrained(folder)
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         settings = transformers.AutoConfig.for_model(

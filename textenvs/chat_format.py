@@ -64,7 +64,7 @@ class ChatFormat:
     def _render(self, messages: list[dict[str, str]]) -> str:
         template = None
         if not self.tokenizer.chat_template:
-            adds_bos = self.tokenizer.encode("a")[0] == self.tokenizer.bos_token_id
+            adds_bos = self.tokenizer.encode("a")[:1] == [self.tokenizer.bos_token_id]
             template = "{{ bos_token }}" * adds_bos + _PLAIN_TEMPLATE
         return self.tokenizer.apply_chat_template(
             messages, chat_template=template, add_generation_prompt=True, tokenize=False

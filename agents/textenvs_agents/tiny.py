@@ -29,7 +29,7 @@ ARCHITECTURE: dict[str, Any] = {
     "n_positions": 1_024,
     "activation_function": "relu",
     "initializer_range": 0.1,
-    "embedding_range": 0.3,
+    "embedding_range": 0.6,
     "tie_word_embeddings": False,
     "resid_pdrop": 0.0,
     "embd_pdrop": 0.0,

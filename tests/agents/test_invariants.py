@@ -53,7 +53,7 @@ def test_trainer_log_probs_equal_the_samplers(make_agent, device, kind, precisio
     for _ in range(2):  # the second round comes after a weight update
         trajectories = agent.rollouts.collect(agent.progress.steps).trajectories
         assert len({t.spans[0][0] for t in trajectories}) > 1
-        assert {len(t.spans) for t in trajectories} >= {1, 3}
+        assert min(len(t.spans) for t in trajectories) < max(len(t.spans) for t in trajectories) == 3
         found = agent.actor.log_probs([t.query() for t in trajectories], 0.7).cpu()
         errors = (found - flat([t.log_probs for t in trajectories])).abs()
         assert errors.max() < tolerance

@@ -1,5 +1,6 @@
 """Replaying a function as a CUDA graph, which takes Python and kernel launches out of the decode step."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -18,11 +19,12 @@ class Graph:
         self._inputs = [tensor.clone() for tensor in inputs]
         function(*self._inputs)  # compiles kernels and allocates workspaces, which a capture can't do
         previous = torch.cuda.get_sync_debug_mode()
-        torch.cuda.set_sync_debug_mode("error")  # a model that waits for the host must fail here, not in the capture
-        try:
-            function(*self._inputs)
-        finally:
-            torch.cuda.set_sync_debug_mode(previous)
+        with warnings.catch_warnings(action="ignore"):  # torch says that this mode is a prototype
+            torch.cuda.set_sync_debug_mode("error")  # a model that waits for the host must fail here, not in a capture
+            try:
+                function(*self._inputs)
+            finally:
+                torch.cuda.set_sync_debug_mode(previous)
         self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self._graph, pool=pool, capture_error_mode="thread_local"):  # type: ignore[arg-type]
             self._outputs = function(*self._inputs)
