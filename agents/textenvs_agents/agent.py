@@ -25,7 +25,7 @@ from textenvs_agents.reward_model import RewardModel
 from textenvs_agents.rollout import Batch, Rollouts
 from textenvs_agents.settings import Settings
 from textenvs_agents.task import Task
-from textenvs_agents.tiny import tiny_model
+from textenvs_agents.tiny import PRESET, tiny_model
 from textenvs_agents.trajectory import Trajectory, per_trajectory
 from textenvs_agents.warm_start import demonstration, imitate, novice_episodes
 
@@ -70,7 +70,7 @@ class Agent(ABC):
 
     @classmethod
     def resolve_settings(cls, model_name: str, given: Mapping[str, Any]) -> Settings:
-        preset = {"patience": 200, **cls.tiny_preset} if models.is_tiny(model_name) else {}
+        preset = {**PRESET, **cls.tiny_preset} if models.is_tiny(model_name) else {}
         return cls.settings_type.parse({**preset, **given})
 
     def _build(self, source: str, warm_start: int) -> None:

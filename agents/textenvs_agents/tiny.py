@@ -29,13 +29,14 @@ ARCHITECTURE: dict[str, Any] = {
     "n_positions": 1_024,
     "activation_function": "relu",
     "initializer_range": 0.1,
-    "embedding_range": 0.6,
+    "embedding_range": 0.3,
     "tie_word_embeddings": False,
     "resid_pdrop": 0.0,
     "embd_pdrop": 0.0,
     "attn_pdrop": 0.0,
 }
-WARM_START = {"version": 2, "episodes": 2_048, "steps": 60, "size": 64, "learning_rate": 3e-3}
+WARM_START = {"version": 1, "episodes": 2_048, "steps": 60, "size": 64, "learning_rate": 3e-3}
+PRESET = {"learning_rate": 1e-3, "entropy_coef": 0.045, "kl_coef": 0.0, "patience": 200}  # agents add their own
 _MALFORMED_EPISODES = 8
 
 

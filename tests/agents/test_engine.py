@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from textenvs_agents import load_policy
+from textenvs_agents.engine.joined import JoinedProjections
 from textenvs_agents.engine.logits import logit_gradient, sample, token_statistics
 from textenvs_agents.engine.packing import Query, micro_batches
 from textenvs_agents.engine.paths import fitting_memory
@@ -74,6 +75,17 @@ def test_the_fused_logit_gradient_is_autograds():
     log_probs, entropy, normaliser = token_statistics(logits.detach(), tokens, 0.7)
     torch.testing.assert_close((log_probs, entropy), (plain.log_prob(tokens), plain.entropy()))
     torch.testing.assert_close(logit_gradient(logits.detach(), tokens, 0.7, entropy, normaliser, *slopes), logits.grad)
+
+
+def test_joined_projections_follow_the_weights(make_agent):
+    agent, ids = make_agent(kind="qwen3", learning_rate=0.01), torch.tensor([[4, 5, 6]])
+    joined = JoinedProjections(agent.model, 1e9)
+    agent.step()
+    after = agent.model(ids).logits
+    with joined.in_place():
+        assert (agent.model(ids).logits - after).abs().max() > 0.01
+        joined.refresh()
+        torch.testing.assert_close(agent.model(ids).logits, after)
 
 
 def test_running_out_of_memory_shrinks_the_micro_batch_and_then_checkpoints(make_agent):

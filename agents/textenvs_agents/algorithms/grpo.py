@@ -22,12 +22,7 @@ class GRPO(Agent):
 
     name = "grpo"
     settings_type: ClassVar[type[Settings]] = GRPOSettings
-    tiny_preset: ClassVar[Mapping[str, Any]] = {
-        "prompts": 32,
-        "learning_rate": 1e-3,
-        "entropy_coef": 0.03,
-        "kl_coef": 0.0,
-    }
+    tiny_preset: ClassVar[Mapping[str, Any]] = {"prompts": 32}
 
     def credit(self, group: credit.Group) -> Sequence[np.ndarray]:
         return credit.outcome_advantages(group)

@@ -34,11 +34,9 @@ class PPO(Agent):
     settings_type = PPOSettings
     tiny_preset: ClassVar[Mapping[str, Any]] = {
         "prompts": 256,
-        "epochs": 2,
-        "learning_rate": 1e-3,
+        "epochs": 1,
+        "minibatches": 2,
         "critic_learning_rate": 1e-3,
-        "entropy_coef": 0.03,
-        "kl_coef": 0.0,
     }
     averaging = "token"
     kl_in_loss = False

@@ -26,7 +26,7 @@ class REINFORCE(Agent):
 
     name = "reinforce"
     settings_type = REINFORCESettings
-    tiny_preset: ClassVar[Mapping[str, Any]] = {"prompts": 256, "learning_rate": 1e-3, "entropy_coef": 0.03}
+    tiny_preset: ClassVar[Mapping[str, Any]] = {"prompts": 256}
     averaging = "sum"
 
     def advantages(self, batch: Batch) -> Sequence[np.ndarray]:

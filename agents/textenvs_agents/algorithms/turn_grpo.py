@@ -1,7 +1,6 @@
 """GRPO with credit for each turn, against the turns that began in the same state."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,12 +19,6 @@ class TurnGRPO(GRPO):
 
     name = "turn-grpo"
     settings_type = TurnGRPOSettings
-    tiny_preset: ClassVar[Mapping[str, Any]] = {
-        "prompts": 32,
-        "learning_rate": 1e-3,
-        "entropy_coef": 0.06,
-        "kl_coef": 0.0,
-    }
 
     def credit(self, group: credit.Group) -> Sequence[np.ndarray]:
         pairs = zip(credit.outcome_advantages(group), credit.turn_advantages(group, self.settings.gamma), strict=True)

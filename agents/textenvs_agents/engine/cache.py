@@ -31,7 +31,7 @@ class _KernelPlan(NamedTuple):
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float, options: dict[str, Any]) -> Tensor:
         keys, values = _store(self.layers[0], self.rows, self.positions, key, value)
-        tiles = self.tiles[: len(query) + 1] if self.decoding else self.tiles
+        tiles = self.tiles[: len(query) + 1] if self.decoding else self.tiles  # a no-op that makes it branch
         return torch.ops.textenvs.cached_attention(
             query, keys, values, self.rows, self.positions, tiles, self.prompts, scale
         )

@@ -20,8 +20,11 @@ class Tuning:
     compile_tried: bool = False
     checkpointed: bool = False
 
-    def fused(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return _compile(function) if self.compiled else function
+    def on_logits(self, function: Callable[..., Any], logits: torch.Tensor, *others: Any) -> Any:
+        if not self.compiled:
+            return function(logits, *others)
+        torch._dynamo.mark_static(logits, 1)  # a known vocabulary lets the kernels use wide loads
+        return _compile(function)(logits, *others)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Tuning":
         return self
@@ -42,7 +45,7 @@ def run_layer(layer: nn.Module, number: int, tuning: Tuning, *args: Any, **kwarg
     forward = type(layer).forward
     if (plan := kwargs.get("plan")) is not None:
         kwargs["plan"] = plan.at_layer(number)
-        forward = tuning.fused(forward) if plan.compilable else forward
+        forward = _compile(forward) if tuning.compiled and plan.compilable else forward
     if tuning.checkpointed and torch.is_grad_enabled():
         return checkpoint(forward, layer, *args, use_reentrant=False, preserve_rng_state=False, **kwargs)
     return forward(layer, *args, **kwargs)

@@ -11,6 +11,7 @@ from torch import Tensor
 from textenvs_agents.engine.attention import as_index, attention_dtype
 from textenvs_agents.engine.cache import Cache
 from textenvs_agents.engine.graphs import Graph, graph_batch_size
+from textenvs_agents.engine.joined import JoinedProjections
 from textenvs_agents.engine.logits import sample
 from textenvs_agents.engine.network import Network
 from textenvs_agents.engine.sampler import Context, Sampler
@@ -28,6 +29,7 @@ class FastSampler(Sampler):
         on_card = network.device.type == "cuda"
         memory = _CARD_SHARE * torch.cuda.mem_get_info(network.device)[0] if on_card else _CPU_CACHE_BYTES
         self.cache_tokens = int(memory) // (widths * attention_dtype(network.embedding).itemsize)
+        self.joined = JoinedProjections(network.body, memory / 4 if graphs else 0)
         self.release()
 
     def release(self) -> None:
@@ -61,6 +63,7 @@ class FastSampler(Sampler):
         if all(context in self._rows for context in contexts) and len(self._rows) <= self.rows_that_fit(length):
             self._make_room(len(self._rows), length)
             return self._extend(contexts)
+        self.joined.refresh()
         self._make_room(len(contexts), length)
         self._rows = {context: row for row, context in enumerate(contexts)}
         self._cached = dict.fromkeys(contexts, 0)
@@ -95,7 +98,7 @@ class FastSampler(Sampler):
         # A finished row runs on until the next check. It may write only where no kept token lies.
         positions = positions.clamp(max=self.cache.capacity - 1)
         hidden = self.network.run_packed(tokens, positions, self.cache.decode_step(rows, positions))
-        return *self.network.tuning.fused(sample)(self.network.head(hidden), noise, temperature), positions + 1
+        return *self.network.tuning.on_logits(sample, self.network.head(hidden), noise, temperature), positions + 1
 
     def decode(self, contexts: Sequence[Context], noise: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
         count = len(contexts)
@@ -112,7 +115,8 @@ class FastSampler(Sampler):
             if key not in self._graphs:
                 if not self._graphs:
                     self._pool = torch.cuda.graph_pool_handle()
-                self._graphs[key] = Graph(step, (tokens, rows, positions, noise[0]), self._pool)
+                with self.joined.in_place():
+                    self._graphs[key] = Graph(step, (tokens, rows, positions, noise[0]), self._pool)
             step = self._graphs[key]
         all_tokens, all_log_probs = rows.new_empty(noise.shape[:2]), noise.new_empty(noise.shape[:2])
         for number in range(len(noise)):

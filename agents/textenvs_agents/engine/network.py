@@ -84,7 +84,7 @@ class Network(nn.Module):
     def _by_rows(self, function: Callable[..., Any], logits: Tensor, *others: Any) -> list[Any]:
         """Apply a row-wise function of logits: fused or whole on a GPU, a few rows at a time on a CPU."""
         if self.device.type != "cpu":
-            return [self.tuning.fused(function)(logits, *others)]
+            return [self.tuning.on_logits(function, logits, *others)]
         step = max(1, _CPU_CACHE_LOGITS // logits.shape[-1])
         parts = [slice(start, start + step) for start in range(0, len(logits), step)]
         return [function(*(x[part] if isinstance(x, Tensor) else x for x in (logits, *others))) for part in parts]

@@ -94,7 +94,9 @@ def check(sampler: Sampler, stock: Network, copies: int = 1) -> None:
             context.ids += draw(2)
     sampler.forget()
     network = sampler.network
-    expected, logits = stock.features(queries).float(), network.head(network.features(queries)).float()
+    with torch.no_grad():
+        expected = stock.features(queries).float()
+    logits = network.head(network.features(queries)).detach().float()
     recorded = torch.tensor([score for context in contexts for score in context.log_probs])
     errors = (logits - expected).norm() / expected.norm(), (stock.log_probs(queries).cpu() - recorded).abs().mean()
     if not all(error <= bound for error, bound in zip(errors, TOLERANCES[stock.embedding.dtype], strict=True)):
@@ -166,8 +168,7 @@ def compile_if_it_pays(sampler: Sampler, model: Any, seconds_left: float) -> Non
         return
     tuning.compile_tried = tuning.compiled = True
     try:
-        with torch.no_grad():
-            check(sampler, Network(model, nn.Identity(), tuning), copies=32)
+        check(sampler, Network(model, nn.Identity(), tuning), copies=40)  # kernels are tuned to the first sizes seen
     except Exception as error:  # no C compiler, a layer that doesn't trace, or a wrong result
         tuning.compiled = False
         _say_slower(model, "torch.compile", error)
