@@ -4,12 +4,11 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any, Self
 
 from . import transfer
 from .connection import Connection
-from .errors import SandboxError, missing_extra
+from .errors import SandboxError
 from .launchers import Launcher
 from .limits import MAX_SOURCE_BYTES, Limits
 from .results import Result, make_result
@@ -58,8 +57,6 @@ class Sandbox:
 
     def run_terminal(self, command: str) -> Result:
         """Run a command in the episode's interactive bash, where `cd`, variables and functions last."""
-        if not find_spec("pexpect"):
-            raise missing_extra("pexpect")
         from .terminal import Terminal
 
         return self._run("run_terminal", command, lambda connection: Terminal(connection).run(command))

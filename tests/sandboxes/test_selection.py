@@ -31,12 +31,10 @@ def test_an_unknown_name_lists_the_known():
         Sandbox("none")
 
 
-def test_a_missing_extra_names_the_install_command(pool, monkeypatch):
-    with pool.acquire() as box:
-        for package, use in [("docker", lambda: Sandbox(Docker())), ("pexpect", lambda: box.run_terminal("true"))]:
-            monkeypatch.setitem(sys.modules, package, None)
-            with pytest.raises(SandboxUnavailableError, match=rf'^the {package} .*pip install "\.\[all\]".*$'):
-                use()
+def test_a_missing_extra_names_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "docker", None)
+    with pytest.raises(SandboxUnavailableError, match=r'^the docker .*pip install "\.\[all\]".*$'):
+        Sandbox(Docker())
 
 
 def test_a_missing_image_is_not_pulled(require):
