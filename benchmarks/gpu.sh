@@ -37,7 +37,7 @@ tests() {
 
 memory() { python3 benchmarks/gpu_memory.py; }
 
-speed() { python3 benchmarks/grpo_step.py 0.5B 1.5B turns --steps 2 --json "$out/speed.jsonl"; }
+speed() { python3 benchmarks/grpo_step.py 0.5B 1.5B turns --steps 2 --limit 120 --json "$out/speed.jsonl"; }
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

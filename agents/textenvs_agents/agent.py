@@ -25,7 +25,7 @@ from textenvs_agents.reward_model import RewardModel
 from textenvs_agents.rollout import Batch, Rollouts
 from textenvs_agents.settings import Settings
 from textenvs_agents.task import Task
-from textenvs_agents.tiny import PRESET, tiny_model
+from textenvs_agents.tiny import preset, tiny_model
 from textenvs_agents.trajectory import Trajectory, per_trajectory
 from textenvs_agents.warm_start import demonstration, imitate, novice_episodes
 
@@ -65,13 +65,13 @@ class Agent(ABC):
         self.seed = whole_number("seed", seed, 0, 2**53)
         self.task = Task(env, env_args)
         self.model_name = models.locate(model)
-        self.settings: Any = self.resolve_settings(self.model_name, settings)
+        self.settings: Any = self.resolve_settings(self.model_name, settings, self.task)
         self._build(self.model_name, self.settings.warm_start)
 
     @classmethod
-    def resolve_settings(cls, model_name: str, given: Mapping[str, Any]) -> Settings:
-        preset = {**PRESET, **cls.tiny_preset} if models.is_tiny(model_name) else {}
-        return cls.settings_type.parse({**preset, **given})
+    def resolve_settings(cls, model_name: str, given: Mapping[str, Any], task: Task | None = None) -> Settings:
+        defaults = {**(preset(task.training) if task else {}), **cls.tiny_preset} if models.is_tiny(model_name) else {}
+        return cls.settings_type.parse({**defaults, **given})
 
     def _build(self, source: str, warm_start: int) -> None:
         settings = self.settings

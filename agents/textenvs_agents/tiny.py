@@ -14,12 +14,13 @@ from filelock import FileLock
 
 from textenvs.chat_format import ChatFormat
 from textenvs.episodes import Episodes
-from textenvs.rng import stable_hash
+from textenvs.registry import task_of
+from textenvs.rng import Rng, stable_hash
 from textenvs.run_folder import flush_folder
 from textenvs_agents.engine.optimiser import Optimiser
 from textenvs_agents.engine.paths import choose_sampler
 from textenvs_agents.tiny_tokenizer import fit_tokenizer
-from textenvs_agents.warm_start import demonstration, imitate, novice_episodes
+from textenvs_agents.warm_start import TAG, demonstration, imitate, novice_episodes
 
 ARCHITECTURE: dict[str, Any] = {
     "n_layer": 2,
@@ -35,9 +36,18 @@ ARCHITECTURE: dict[str, Any] = {
     "embd_pdrop": 0.0,
     "attn_pdrop": 0.0,
 }
-WARM_START = {"version": 1, "episodes": 2_048, "steps": 60, "size": 64, "learning_rate": 3e-3}
-PRESET = {"learning_rate": 1e-3, "entropy_coef": 0.045, "kl_coef": 0.0, "patience": 200}  # agents add their own
+WARM_START = {"version": 2, "episodes": 2_048, "steps": 60, "size": 64, "learning_rate": 3e-3}
+_BARE_PRESET = {"learning_rate": 1e-3, "entropy_coef": 0.045, "kl_coef": 0.0, "patience": 200}
+# An entropy bonus would wear the tags away before any reward came, so these explore by staying near the novice.
+_TAGGED_PRESET = _BARE_PRESET | {"learning_rate": 5e-4, "entropy_coef": 0.0, "kl_coef": 0.1}
 _MALFORMED_EPISODES = 8
+
+
+def preset(env: gym.Env) -> dict[str, Any]:
+    """Return the settings that all agents share with the tiny model, by whether the task's replies have tags."""
+    task = task_of(env)
+    replies = [task.novice(task.first_state(seed), Rng(seed)) for seed in range(8)]
+    return _TAGGED_PRESET if any(map(TAG.search, replies)) else _BARE_PRESET
 
 
 def cache_folder() -> Path:
@@ -48,7 +58,7 @@ def cache_folder() -> Path:
 def tiny_model(env: gym.Env, seed: int, system: str | None = None) -> Path:
     """Return the folder of the warm-started model. Agents compared on one task and seed get the same one."""
     episodes = novice_episodes(env, int(WARM_START["episodes"]), seed)
-    texts = [[*filter(None, [system]), *episode.observations[:-1]] for episode in episodes]
+    texts = [[*episode.observations[:-1], *([f"{system}\n"] if system else [])] for episode in episodes]
     replies = [episode.actions for episode in episodes]
     # The correction that a malformed reply gets should be one token too.
     with Episodes(env, problems=_MALFORMED_EPISODES) as runner:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain, groupby
+from itertools import chain, groupby, takewhile
 from typing import Any
 
 from tokenizers import Tokenizer, decoders, models
@@ -16,8 +16,9 @@ _TEMPLATE = (
 )
 _ASCII = [chr(code) for code in range(32, 127)]
 _WORD = re.compile(r"</?\w+>|\d+|[^\W\d]+|.", re.DOTALL)
+_PROSE = re.compile(r" |\w\w")
 _FIXED_SHARE, _PHRASE_SHARE, _WORD_SHARE = 0.25, 0.05, 0.02  # of episodes that hold it
-_MOST_WHOLE_NUMBERS = 64
+_MOST_WHOLE_NUMBERS = 32
 _MOST_PIECES = 4_000
 
 
@@ -26,24 +27,34 @@ def _in_share_of(episodes: Sequence[Iterable[str]], share: float) -> set[str]:
     return {piece for piece, count in counts.items() if count >= share * len(episodes)}
 
 
+def _shared_start(texts: Sequence[list[str]]) -> list[str]:
+    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False))]
+
+
 def _pieces(episodes: Sequence[Sequence[str]]) -> tuple[list[str], bool]:
+    """Return the vocabulary, and whether rare words must be spelled out. An episode's first text is its prompt."""
     texts = [[_WORD.findall(text) for text in episode] for episode in episodes]
-    words = [[word for text in episode for word in text] for episode in texts]
-    fixed = _in_share_of(words, _FIXED_SHARE)
-    # A number that only some episodes hold is a value, however common.
-    fixed -= {word for word in fixed if word.isdigit()} - _in_share_of(words, 1.0)
+    opening = _shared_start([episode[0] for episode in texts])
+    closing = _shared_start([episode[0][len(opening) :][::-1] for episode in texts])[::-1]
+    for episode in texts:
+        episode[0] = episode[0][len(opening) : len(episode[0]) - len(closing)]
+
+    fixed = {word for word in _in_share_of([chain(*episode) for episode in texts], _FIXED_SHARE) if not word.isdigit()}
     runs = [
         [tuple(run) for text in episode for _, run in groupby(text, lambda word: word in fixed or object())]
         for episode in texts
     ]
-    phrases = _in_share_of([["".join(run) for run in episode if len(run) > 1] for episode in runs], _PHRASE_SHARE)
+    frequent = _in_share_of([["".join(run) for run in episode if len(run) > 1] for episode in runs], _PHRASE_SHARE)
+    phrases = set(filter(_PROSE.search, frequent))  # a run of bare symbols, such as brackets, is data
     loose = [[word for run in episode if "".join(run) not in phrases for word in run] for episode in runs]
-    common = _in_share_of(loose, _WORD_SHARE)
-    if len({word for episode in loose for word in episode if word.isdigit()}) > _MOST_WHOLE_NUMBERS:
-        common = {word for word in common if not word.isdigit()}
-    letters = Counter(letter for episode in loose for word in episode if word not in common for letter in word)
+    common = {word for word in _in_share_of(loose, _WORD_SHARE) if not word.isdigit()}
+    numbers = set(filter(str.isdigit, chain(*loose)))
+    if len(numbers) <= _MOST_WHOLE_NUMBERS and all(len(number) <= 2 for number in numbers):
+        common |= numbers
+    letters = Counter(letter for word in chain(*loose) if word not in common for letter in word)
+    phrases |= {"".join(opening), "".join(closing)}
     pieces = dict.fromkeys([*sorted(phrases), *sorted(common), *(letter for letter, _ in letters.most_common())])
-    valid = [piece for piece in pieces if not re.search("[\ud800-\udfff]", piece)]
+    valid = [piece for piece in pieces if piece and not re.search("[\ud800-\udfff]", piece)]
     return valid[:_MOST_PIECES], not all(map(str.isdigit, letters))
 
 

@@ -14,7 +14,7 @@ from textenvs_agents.engine.network import Network
 from textenvs_agents.engine.optimiser import Optimiser
 from textenvs_agents.engine.packing import Query
 
-_TAG = re.compile(r"</?\w+>")
+TAG = re.compile(r"</?\w+>")
 
 
 def novice_episodes(env: gym.Env, count: int, seed: int) -> list[Episode]:
@@ -26,7 +26,7 @@ def novice_episodes(env: gym.Env, count: int, seed: int) -> list[Episode]:
 def _format_tokens(chat: ChatFormat, reply: str) -> list[int]:
     """Return the places of the tokens that lie wholly within a tag, and of the end token."""
     encoded = chat.tokenizer(reply, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True)
-    tags = [tag.span() for tag in _TAG.finditer(reply)]
+    tags = [tag.span() for tag in TAG.finditer(reply)]
     spans = encoded["offset_mapping"]
     inside = [n for n, (left, right) in enumerate(spans) if any(start <= left and right <= end for start, end in tags)]
     return [*inside, len(spans)]

@@ -152,3 +152,14 @@ def test_the_fitted_tokenizer_loses_no_text(text):
     ids = chat.encode_reply(text)
     assert chat.decode_reply(ids) == text
     assert ids.count(chat.end_id) == 1
+
+
+@pytest.mark.parametrize(
+    ("task", "prompt_tokens", "reply_tokens"),
+    [("Sort", 7, 6), ("GuessNumber", 1, 1), ("Maze", 20, 1), ("Mastermind", 1, 3)],
+)
+def test_fixed_text_is_one_token_and_data_is_spelled_out(task, prompt_tokens, reply_tokens):
+    episodes = novice_episodes(gym.make(f"textenvs/{task}-v0"), 200, seed=0)
+    tokenizer = fit_tokenizer([e.observations[:-1] for e in episodes], [e.actions for e in episodes])
+    assert {len(tokenizer.encode(episode.observations[0])) for episode in episodes} == {prompt_tokens}
+    assert {len(tokenizer.encode(episode.actions[0])) for episode in episodes} == {reply_tokens}
