@@ -2,11 +2,11 @@
 
 `entries` writes COUNT (200) different entries for quick into FOLDER. Each has three seeds, and mixes real episodes of
 the expert with its own draw from the novice's. `replay` and `site` time them. They are for timing, not for ranking.
+Run `site` twice with TEXTENVS_CACHE set to a new folder, for a first build and a later one.
 """
 
 import gzip
 import json
-import os
 import random
 import subprocess
 import sys
@@ -72,10 +72,9 @@ def site(folder, count):
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-c", "import sys, textenvs.cli; sys.exit(textenvs.cli.main())", "leaderboard"]
         command += ["--submissions", folder, "--out", f"{scratch}/site"]
-        for state in ("an empty", "a full"):
-            start = time.perf_counter()
-            subprocess.run(command, env=os.environ | {"TEXTENVS_CACHE": scratch}, check=True, stdout=subprocess.DEVNULL)
-            print(f"{len(list(folder.iterdir()))} entries, with {state} cache: {time.perf_counter() - start:.1f} s")
+        start = time.perf_counter()
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        print(f"{len(list(folder.iterdir()))} entries: {time.perf_counter() - start:.1f} s")
         size = sum(Path(scratch, "site", name).stat().st_size for name in ("index.html", "site.css", "site.js"))
         print(f"first page, with its style and script: {size / 1e3:.0f} kB")
 

@@ -64,7 +64,7 @@ def standing_among_baselines(run_folder: Path) -> tuple[list[str], list[list[Cel
         if named and not suite.difference(claims.suite):
             break
     else:
-        return [], [], f"This textenvs has no baselines for {claims.suite.title}."
+        return [], [], f"This textenvs has no baselines to compare with {claims.suite.title}."
     envs = {entry.key: Estimate.of(evidence.scores(entry)) for entry in evidence.suite.envs}
     score = Estimate.average(list(envs.values())).interval()
     mine = Baseline(name="> your run", status=run.agent, score=score, envs={k: e.mean for k, e in envs.items()})

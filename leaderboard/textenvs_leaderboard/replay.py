@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
+from functools import cache
 from statistics import fmean
 from typing import Any, Literal
 
@@ -159,12 +160,21 @@ def kind_of(env: gym.Env) -> str:
     return "token" if isinstance(env.unwrapped, TokenView) else task_of(env).traits.kind
 
 
+def _draw_each_problem_once(env: gym.Env) -> None:
+    """Every attempt meets the same problems, and finding one in its split is a quarter of a short replay."""
+    task = task_of(env)
+    if task.split is not None:  # or `evaluate` may yet choose one. Its copies share this memory, as states are frozen
+        vars(task)["first_state"] = cache(task.first_state)
+
+
 def replay(evidence: Evidence, max_minutes: float = MAX_MINUTES) -> Replayed:
     """Raise `Refused` at the first thing that isn't earned, and `ToolError` if a broken tool leaves that unknown."""
     deadline, suite, envs = time.monotonic() + 60 * max_minutes, evidence.suite, {}
     for entry in suite.envs:
         attempts, results, shown = evidence.rows[entry.key], [], None
         with closing(evidence.make(entry)) as env:
+            if len(attempts) > 1:
+                _draw_each_problem_once(env)
             for attempt, rows in attempts.items():
                 policy = _Recorded(entry.key, attempt, rows, env, deadline)
                 result = evaluate_fully(policy, env, suite.eval_episodes, suite.eval_seed, policy.check_batch)

@@ -39,7 +39,7 @@ def test_every_committed_entry_earns_its_scores_and_backs_the_packaged_baselines
 def test_bench_to_a_ranked_entry(run, monkeypatch):
     Path("one.toml").write_text("eval_episodes = 12\n[[envs]]\nid = 'textenvs/Sort-v0'\nturns = 64\n")
     agent = "--agent grpo --set prompts=2 --set device=cpu --jobs 1 --suite one.toml"
-    assert "no baselines for one v1" in run(f"bench {agent} --out run")[1]
+    assert "no baselines to compare with one v1" in run(f"bench {agent} --out run")[1]
     assert "on the learning track" in run("submit run --name mine --to ours --suite one.toml")[1]
     assert run("verify ours/mine --suite one.toml")[0] == run("verify run/Sort-v0/seed-0")[0] == 0
     entry = board(run, "--submissions ours --suite one.toml")["mine"]
