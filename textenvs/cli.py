@@ -43,7 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     for name, (reference, summary) in COMMANDS.items():
         app.command(reference, name=name, help=summary)
-    can_resume = " Add --resume to go on from the last checkpoint." * (arguments[:1] in (["train"], ["bench"], ["eval"]))
+    resumable = arguments[:1] in (["train"], ["bench"], ["eval"])
+    can_resume = " Add --resume to go on from the last checkpoint." * resumable
     try:
         if arguments and not arguments[0].startswith("-") and arguments[0] not in COMMANDS:
             raise unknown("command", arguments[0], COMMANDS)
