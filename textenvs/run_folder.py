@@ -16,6 +16,12 @@ _OUR_NAMES = (
 )
 
 
+def cache_folder() -> Path:
+    """Return where work that can be done again is kept."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "textenvs")
+    return Path(os.environ.get("TEXTENVS_CACHE") or default)
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:

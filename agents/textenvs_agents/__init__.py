@@ -21,7 +21,7 @@ _HOMES |= {type_name: f"algorithms.{name.replace('-', '_')}" for name, type_name
 
 
 def require_torch() -> None:
-    require_extra("agents", "torch", "transformers", "tensorboard", "matplotlib")
+    require_extra("agents", "torch", "transformers", "tensorboard")
 
 
 def __getattr__(name: str) -> Any:

@@ -69,8 +69,8 @@ class Agent(ABC):
         self._build(self.model_name, self.settings.warm_start)
 
     @classmethod
-    def resolve_settings(cls, model_name: str, given: Mapping[str, Any], task: Task | None = None) -> Settings:
-        defaults = {**(preset(task.training) if task else {}), **cls.tiny_preset} if models.is_tiny(model_name) else {}
+    def resolve_settings(cls, model_name: str, given: Mapping[str, Any], task: Task) -> Settings:
+        defaults = {**preset(task.training), **cls.tiny_preset} if models.is_tiny(model_name) else {}
         return cls.settings_type.parse({**defaults, **given})
 
     def _build(self, source: str, warm_start: int) -> None:

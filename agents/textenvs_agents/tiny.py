@@ -1,7 +1,6 @@
 """`model="tiny"`: a small causal LM that is made for a task on the spot, so nothing is downloaded."""
 
 import json
-import os
 import tempfile
 from itertools import chain
 from pathlib import Path
@@ -16,7 +15,7 @@ from textenvs.chat_format import ChatFormat
 from textenvs.episodes import Episodes
 from textenvs.registry import task_of
 from textenvs.rng import Rng, stable_hash
-from textenvs.run_folder import flush_folder
+from textenvs.run_folder import cache_folder, flush_folder
 from textenvs_agents.engine.optimiser import Optimiser
 from textenvs_agents.engine.paths import choose_sampler
 from textenvs_agents.tiny_tokenizer import fit_tokenizer
@@ -48,11 +47,6 @@ def preset(env: gym.Env) -> dict[str, Any]:
     task = task_of(env)
     replies = [task.novice(task.first_state(seed), Rng(seed)) for seed in range(8)]
     return _TAGGED_PRESET if any(map(TAG.search, replies)) else _BARE_PRESET
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "textenvs")
-    return Path(os.environ.get("TEXTENVS_CACHE") or default)
 
 
 def tiny_model(env: gym.Env, seed: int, system: str | None = None) -> Path:

@@ -60,9 +60,12 @@ def run_benchmark(
         raise InputError(f"The suite fixes {name}.")
     overrides = recordable(settings or {})
     settings = {**(settings or {}), "eval_episodes": suite.eval_episodes, "eval_seed": suite.eval_seed}
-    resolved = agent_type.resolve_settings(model, settings)
-    models.placement(resolved)
-    tasks = {entry.key: Task(entry.id, entry.args).record() for entry in suite.envs}
+    made = {entry.key: Task(entry.id, entry.args) for entry in suite.envs}
+    resolved = [agent_type.resolve_settings(model, settings, task) for task in made.values()]
+    models.placement(resolved[0])
+    # The tiny model's preset may differ between tasks. Each run's own results.json has all of its settings.
+    shared = {name: value for name, value in resolved[0] if all(getattr(other, name) == value for other in resolved)}
+    tasks = {key: task.record() for key, task in made.items()}
 
     common = {"agent": agent, "model": model, "settings": settings, "resume": True}
     plan: dict[str, dict[str, Any]] = {
@@ -79,7 +82,7 @@ def run_benchmark(
         report(job, metrics | {"budget": plan[job]["turns"]})
 
     about = {"agent": agent_type.label(), "model": model, "seeds": seeds, "suite": recordable(suite.model_dump())}
-    identity = about | {"settings": resolved.model_dump(exclude=set(OPERATIONAL)), "tasks": tasks}
+    identity = about | {"settings": {name: shared[name] for name in shared if name not in OPERATIONAL}, "tasks": tasks}
     with claim(folder, identity, resume):
         if workers > 1:
             run_jobs(plan, workers, max(1, cores() // workers) if not models.is_tiny(model) else 1, report_job)
@@ -92,7 +95,7 @@ def run_benchmark(
             envs[entry.key] = _across_seeds(entry, seeds, runs)
             episodes += [row | {"env": entry.key} for run in runs for row in read_episodes(run)]
         draw_curves(envs, f"{about['agent']} on {suite.name}", folder / "curves.png")
-        results = {"command": "bench", "envs": envs, **about, "settings": resolved.model_dump(), "overrides": overrides}
+        results = {"command": "bench", "envs": envs, **about, "settings": shared, "overrides": overrides}
         return write_results(folder, results, episodes)
 
 

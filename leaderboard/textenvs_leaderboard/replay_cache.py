@@ -1,7 +1,6 @@
 """Replays that this user has already made, so that a new entry doesn't cost a replay of all the others."""
 
 import hashlib
-import os
 import tempfile
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 import textenvs
 import textenvs_sandboxes
 from textenvs.registry import task_of
+from textenvs.run_folder import cache_folder
 from textenvs_leaderboard.evidence import Evidence, beyond_plain, suite_env
 from textenvs_leaderboard.records import Claims
 from textenvs_leaderboard.replay import MAX_MINUTES, Replayed, ReplayedEnv, evaluate_fully, kind_of, replay
@@ -31,9 +31,8 @@ def _depends_on_our_code_alone(suite: Suite) -> bool:
 def _path(suite: Suite, about: str) -> Path | None:
     if not _depends_on_our_code_alone(suite):  # the user's files and modules may have changed
         return None
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "textenvs")
     key = hashlib.sha256(f"{_code_digest()} {suite.model_dump_json()} {about}".encode()).hexdigest()
-    return Path(os.environ.get("TEXTENVS_CACHE") or default, "replays", f"{key}.json")
+    return cache_folder() / "replays" / f"{key}.json"
 
 
 def _entry_path(evidence: Evidence) -> Path | None:

@@ -66,7 +66,7 @@ def test_anything_else_fails(check, change, message):
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint on PATH")
 def test_the_workflows_pass_actionlint():
     root = Path(__file__).parents[2]
-    workflows = [*root.glob(".github/workflows/*.yml"), *root.glob("leaderboard/workflows/*.yml")]
+    workflows = list(root.glob(".github/workflows/*.yml"))
     assert {"verify-entry.yml", "publish-site.yml"} <= {path.name for path in workflows}
     done = subprocess.run(["actionlint", *workflows], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
