@@ -199,6 +199,7 @@ class Agent(ABC):
         self.policy.sampler.forget()
         has_signal = batch.metrics["success"] > 0 or len({trajectory.total_reward for trajectory in trajectories}) > 1
         progress.steps_without_signal = 0 if has_signal else progress.steps_without_signal + 1
+        progress.kl_coef *= 0.5 ** (1 / (self.settings.kl_half_life or np.inf))
         progress.steps += 1
         progress.turns += sum(len(trajectory.spans) for trajectory in trajectories)
         self.updating = False

@@ -51,6 +51,7 @@ class Settings(ModelSettings):
     max_grad_norm: Positive = 1.0
     entropy_coef: NonNegative = 0.0
     kl_coef: NonNegative = 0.0
+    kl_half_life: Positive | None = None  # in steps
     lora_rank: Count | None = None
     reward_model: str | None = None
     warm_start: Annotated[int, Field(ge=0)] = 0

@@ -36,9 +36,10 @@ ARCHITECTURE: dict[str, Any] = {
     "attn_pdrop": 0.0,
 }
 WARM_START = {"version": 2, "episodes": 2_048, "steps": 60, "size": 64, "learning_rate": 3e-3}
-_BARE_PRESET = {"learning_rate": 1e-3, "entropy_coef": 0.045, "kl_coef": 0.0, "patience": 200}
-# An entropy bonus would wear the tags away before any reward came, so these explore by staying near the novice.
-_TAGGED_PRESET = _BARE_PRESET | {"learning_rate": 5e-4, "entropy_coef": 0.0, "kl_coef": 0.1}
+# Staying near the novice explores among well-formed replies. Letting go slowly keeps early choices from locking in.
+_BARE_PRESET = {"learning_rate": 1e-3, "entropy_coef": 0.02, "kl_coef": 0.15, "kl_half_life": 110, "patience": 200}
+# An entropy bonus would wear tags away before any reward came.
+_TAGGED_PRESET = {"learning_rate": 5e-4, "entropy_coef": 0.0, "kl_coef": 0.1, "patience": 200}
 _MALFORMED_EPISODES = 8
 
 
