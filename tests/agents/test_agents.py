@@ -30,7 +30,8 @@ def weights(agent):
 @pytest.mark.parametrize("env", ["Reverse-Token", "Arithmetic", "GuessNumber", "Search"])
 @pytest.mark.parametrize("name", AGENTS)
 def test_each_agent_trains_on_each_kind_of_task(name, env):
-    agent = agent_class(name)(f"textenvs/{env}-v0", prompts=4, device="cpu")
+    # So small a batch may earn nothing, and the entropy bonus still gives a gradient.
+    agent = agent_class(name)(f"textenvs/{env}-v0", prompts=4, entropy_coef=0.01, device="cpu")
     before, seen = weights(agent), []
     agent.learn(10**6, callback=lambda metrics: seen.append(metrics) or len(seen) < 2)
     assert [metrics["step"] for metrics in seen] == [1, 2]
