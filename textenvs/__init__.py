@@ -8,6 +8,7 @@ from textenvs.errors import InputError, ToolError
 from textenvs.evaluation import Evaluation, evaluate
 from textenvs.grading import grade
 from textenvs.kl_penalty import KLPenalty
+from textenvs.pairs import Pairs
 from textenvs.planning import policy_value, value_iteration
 from textenvs.registry import list_envs, register_all
 from textenvs.replies import Tool, extract_answer, find_call
@@ -23,6 +24,7 @@ __all__ = [
     "InputError",
     "KLPenalty",
     "Outcome",
+    "Pairs",
     "Policy",
     "Rng",
     "TextEnv",

@@ -1,6 +1,7 @@
 """The runner that training, evaluation and users' own trainers share."""
 
 import copy
+import threading
 from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import Any, Protocol, Self
 
 import gymnasium as gym
 
-from textenvs.base import Step
+from textenvs.base import Snapshot, Step
 from textenvs.errors import InputError, ToolError, whole_number
 from textenvs.registry import EnvSource, make_env, task_of
 from textenvs.rng import Rng
@@ -31,7 +32,7 @@ class Policy(Protocol):
 
 @dataclass(slots=True)
 class Episode:
-    """What has happened so far. `observations[t]` and `state_keys[t]` came before `actions[t]`."""
+    """What has happened so far. `observations[t]`, `state_keys[t]` and `snapshots[t]` came before `actions[t]`."""
 
     id: int
     group: int
@@ -40,6 +41,7 @@ class Episode:
     env: Any = field(repr=False)
     observations: list[Any]
     state_keys: list[Hashable] = field(default_factory=list, repr=False)
+    snapshots: list[Snapshot] = field(default_factory=list, repr=False)
     actions: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     infos: list[dict[str, Any]] = field(default_factory=list)
@@ -53,7 +55,7 @@ class Episode:
 
     @property
     def success(self) -> bool:
-        return self.terminated and bool(self.infos[-1].get("success"))
+        return bool(self.infos and self.infos[-1].get("success"))
 
     @property
     def total_reward(self) -> float:
@@ -63,7 +65,8 @@ class Episode:
 class Episodes:
     """Many live episodes, in groups that share a problem. Any subset can be stepped, and nothing resets by itself.
 
-    Ids count up from 0 and are not used again after a reset. With `state_keys=True`, each turn's key is recorded.
+    Ids count up from 0 and are not used again after a reset. With `state_keys=True`, each turn's key and snapshot
+    are recorded. Several threads may call `step` at once, each for episodes of its own.
     """
 
     def __init__(
@@ -77,6 +80,9 @@ class Episodes:
         self._task = task_of(self.env)
         self._episodes: dict[int, Episode] = {}
         self._live: dict[int, Episode] = {}
+        self._retiring = threading.Lock()
+        # copy.deepcopy's own bookkeeping costs more than copying a bare task does.
+        self._clone: Any = methodcaller("__deepcopy__", {}) if self.env is self._task else copy.deepcopy
         workers = whole_number("workers", workers, 1, 1_024)
         self._threads = ThreadPoolExecutor(workers) if self._task.waits_on_tools else None
 
@@ -96,25 +102,54 @@ class Episodes:
 
         One seed draws `problems` problems; a list gives each problem its own. `indices` picks rows of `data=`.
         """
-        if not isinstance(seed, Sequence):
-            rng = Rng("batch", whole_number("seed", seed, 0, 2**128))
-            seed = [rng.seed() for _ in range(self.problems if indices is None else len(indices))]
         self._leave_all()
         self._episodes = {}
+        return [episode.observations[0] for episode in self.add(seed, indices)]
+
+    def seeds(self, seed: int, count: int) -> list[int]:
+        """Return the problems' seeds in the batch that one seed draws."""
+        rng = Rng("batch", whole_number("seed", seed, 0, 2**128))
+        return [rng.seed() for _ in range(count)]
+
+    def add(self, seed: int | Sequence[int], indices: Sequence[int] | None = None) -> list[Episode]:
+        """Start a batch as `reset` does, beside the episodes that are live."""
+        if not isinstance(seed, Sequence):
+            seed = self.seeds(seed, self.problems if indices is None else len(indices))
         rows: Sequence[int | None] = [None] * len(seed) if indices is None else indices
         if len(rows) != len(seed):
             raise InputError(f"Got {len(seed)} seeds for {len(rows)} indices.")
-        # copy.deepcopy's own bookkeeping costs more than copying a bare task does.
-        clone: Any = methodcaller("__deepcopy__", {}) if self.env is self._task else copy.deepcopy
+        clone = self._clone
+        added: list[Episode] = []
         for group, (problem_seed, index) in enumerate(zip(seed, rows, strict=True)):
             first = clone(self.env)
             observation, _ = first.reset(seed=problem_seed, options=None if index is None else {"index": index})
             for member in range(self.group):
                 env = clone(first) if member else first
-                self._episodes[self.started] = Episode(self.started, group, problem_seed, index, env, [observation])
-                self.started += 1
-        self._live = dict(self._episodes)
-        return [episode.observations[0] for episode in self._episodes.values()]
+                added.append(Episode(self.started + len(added), group, problem_seed, index, env, [observation]))
+        return self._admit(added)
+
+    def branch(self, episode: Episode, turn: int) -> Episode:
+        """Start a live copy of an episode as it stood before that turn. It must have been played with `state_keys`."""
+        if self.env is not self._task:
+            raise InputError("Branching can't restore the state of a wrapper or a view: use the bare task.")
+        env = self._clone(self.env)
+        env.restore(episode.snapshots[turn])
+        past: Any = (episode.state_keys, episode.snapshots, episode.actions, episode.rewards, episode.infos)
+        problem = episode.group, episode.seed, episode.index
+        twin = Episode(self.started, *problem, env, episode.observations[: turn + 1], *(part[:turn] for part in past))
+        return self._admit([twin])[0]
+
+    def remove(self, episodes: Sequence[Episode]) -> None:
+        """Let go of episodes that have ended."""
+        for episode in episodes:
+            del self._episodes[episode.id]
+
+    def _admit(self, episodes: list[Episode]) -> list[Episode]:
+        by_id = {episode.id: episode for episode in episodes}
+        self._episodes |= by_id
+        self._live |= by_id
+        self.started += len(episodes)
+        return episodes
 
     def step(self, episode_ids: Sequence[int], actions: Sequence[Any]) -> list[Step | None]:
         """Step these episodes. Each gives Gymnasium's five values, or None if it was dropped or given up."""
@@ -126,14 +161,15 @@ class Episodes:
         if self._task.scores_in_batches:
             self._prepare(episodes, actions)
         try:
-            if self._threads:
+            if self._threads and len(episodes) > 1:
                 futures = [self._threads.submit(self._advance, *move) for move in zip(episodes, actions, strict=True)]
                 wait(futures)  # so that no step is still running when another's error is raised
                 steps = [future.result() for future in futures]
             else:
                 steps = list(map(self._advance, episodes, actions))
         finally:
-            error = self._retire(episodes)
+            with self._retiring:
+                error = self._retire(episodes)
         if error and self.dropped > MAX_DROPPED_SHARE * self.started:
             raise ToolError(f"{self.dropped} of {self.started} episodes were lost to a broken tool or grader: {error}")
         return steps
@@ -165,7 +201,9 @@ class Episodes:
         if action is None:
             episode.truncated = True
             return None
-        key = episode.env.unwrapped.state_key() if self._records_keys else None
+        if self._records_keys:
+            inner = episode.env.unwrapped
+            key, snapshot = inner.state_key(), inner.snapshot()
         failures = 0
         while True:  # a step that raises changes nothing, so this is the episode tried again
             try:
@@ -179,6 +217,7 @@ class Episodes:
         observation, reward, episode.terminated, episode.truncated, info = step
         if self._records_keys:
             episode.state_keys.append(key)
+            episode.snapshots.append(snapshot)
         episode.actions.append(action)
         episode.observations.append(observation)
         episode.rewards.append(float(reward))
@@ -190,9 +229,13 @@ class Episodes:
         self.reset(seed, indices)
         if hasattr(policy, "begin"):
             policy.begin(self)
+        self.finish(policy)
+        return self.all()
+
+    def finish(self, policy: Policy) -> None:
+        """Play the live episodes to their ends."""
         while ids := self.live:
             self.step(ids, policy.act(ids, [episode.observations[-1] for episode in self._live.values()]))
-        return self.all()
 
     def _leave_all(self) -> None:
         for episode in self._live.values():

@@ -29,8 +29,7 @@ class Question(NamedTuple):
 
     @property
     def content(self) -> str:
-        """What makes two questions the same."""
-        return " ".join(self.text.casefold().split())
+        return comparable(self.text)
 
 
 def read_questions(
@@ -39,11 +38,7 @@ def read_questions(
     one_of("decimal", decimal, [None, ".", ","])
     questions, from_spreadsheet = [], is_delimited(data)
     for place, row in read_rows(data, (question_key, answer_key)):
-        asked = _as_list(value_of(place, row, question_key, "question_key"))
-        messages = _conversation(place, asked) if isinstance(asked, list) else None
-        text = _transcript(messages) if messages else as_text(place, question_key, asked)
-        if len(text) > MAX_QUESTION:
-            raise InputError(f"{place}: the question is longer than {MAX_QUESTION:,} characters.")
+        text, messages = read_question(place, question_key, value_of(place, row, question_key, "question_key"))
         try:
             texts = _accepted(place, answer_key, value_of(place, row, answer_key, "answer_key"), from_spreadsheet)
             if from_spreadsheet:
@@ -55,6 +50,21 @@ def read_questions(
             answers = ()
         questions.append(Question(place, row, text, answers, messages))
     return questions
+
+
+def read_question(place: str, key: str, value: Any) -> tuple[str, list[Message] | None]:
+    """Return a question's text, and its messages if it was given as a conversation."""
+    asked = _as_list(value)
+    messages = _conversation(place, asked) if isinstance(asked, list) else None
+    text = _transcript(messages) if messages else as_text(place, key, asked)
+    if len(text) > MAX_QUESTION:
+        raise InputError(f"{place}: the question is longer than {MAX_QUESTION:,} characters.")
+    return text, messages
+
+
+def comparable(question: str) -> str:
+    """Return what makes two questions the same."""
+    return " ".join(question.casefold().split())
 
 
 def _as_list(value: Any) -> Any:

@@ -8,6 +8,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from textenvs.base import TaskEnv
+from textenvs.classic import Classic
 from textenvs.code_tasks import TASKS as CODE_TASKS
 from textenvs.errors import InputError, import_object, unknown
 from textenvs.tasks import TASKS, TOKEN_TASKS
@@ -79,8 +80,7 @@ def make_env(source: EnvSource, settings: Mapping[str, Any] | None = None) -> gy
         raise InputError(f"The environment factory returned {env!r:.60}, not a Gymnasium environment.")
     while isinstance(env, gym.wrappers.OrderEnforcing | gym.wrappers.PassiveEnvChecker):
         env = env.env
-    task_of(env)
-    return env
+    return env if isinstance(env.unwrapped, TaskEnv | TokenView) else Classic(env)
 
 
 def _unknown_id(name: str) -> InputError:

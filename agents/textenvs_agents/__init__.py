@@ -7,15 +7,36 @@ from textenvs.errors import InputError, import_object, one_of, require_extra
 
 if TYPE_CHECKING:
     from textenvs_agents.agent import Agent as Agent
+    from textenvs_agents.algorithms.dapo import DAPO as DAPO
+    from textenvs_agents.algorithms.dpo import DPO as DPO
+    from textenvs_agents.algorithms.dr_grpo import DrGRPO as DrGRPO
     from textenvs_agents.algorithms.grpo import GRPO as GRPO
+    from textenvs_agents.algorithms.iterative_grpo import IterativeGRPO as IterativeGRPO
     from textenvs_agents.algorithms.ppo import PPO as PPO
+    from textenvs_agents.algorithms.ppo_penalty import PPOPenalty as PPOPenalty
+    from textenvs_agents.algorithms.process_grpo import ProcessGRPO as ProcessGRPO
     from textenvs_agents.algorithms.reinforce import REINFORCE as REINFORCE
+    from textenvs_agents.algorithms.rloo import RLOO as RLOO
+    from textenvs_agents.algorithms.sft import SFT as SFT
     from textenvs_agents.algorithms.turn_grpo import TurnGRPO as TurnGRPO
     from textenvs_agents.checkpoint import load_policy as load_policy
     from textenvs_agents.trajectory import Trajectory as Trajectory
 
 DEFAULT_TURNS = 100_000
-AGENTS = {"reinforce": "REINFORCE", "ppo": "PPO", "grpo": "GRPO", "turn-grpo": "TurnGRPO"}
+AGENTS = {
+    "reinforce": "REINFORCE",
+    "rloo": "RLOO",
+    "ppo": "PPO",
+    "ppo-penalty": "PPOPenalty",
+    "grpo": "GRPO",
+    "dr-grpo": "DrGRPO",
+    "dapo": "DAPO",
+    "turn-grpo": "TurnGRPO",
+    "process-grpo": "ProcessGRPO",
+    "iterative-grpo": "IterativeGRPO",
+    "dpo": "DPO",
+    "sft": "SFT",
+}
 _HOMES = {"Agent": "agent", "Trajectory": "trajectory", "load_policy": "checkpoint"}
 _HOMES |= {type_name: f"algorithms.{name.replace('-', '_')}" for name, type_name in AGENTS.items()}
 

@@ -3,34 +3,35 @@
 import os
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
+import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
 
 from textenvs.errors import InputError, whole_number
-from textenvs.evaluation import row_hashes
+from textenvs.launch import rank
 from textenvs.registry import EnvSource
 from textenvs.rng import Rng
-from textenvs_agents import DEFAULT_TURNS, checkpoint, losses, models, training
+from textenvs_agents import DEFAULT_TURNS, checkpoint, losses, mlp, models, ranks, training
+from textenvs_agents.async_rollout import AsyncRollouts
+from textenvs_agents.batch import Batch
 from textenvs_agents.credit import Group
 from textenvs_agents.engine.network import Network
 from textenvs_agents.engine.optimiser import Optimiser
 from textenvs_agents.engine.paths import fitting_memory
+from textenvs_agents.learner import make_learner
 from textenvs_agents.reward_model import RewardModel
-from textenvs_agents.rollout import Batch, Rollouts
+from textenvs_agents.rollout import Rollouts
 from textenvs_agents.settings import Settings
 from textenvs_agents.task import Task
-from textenvs_agents.tiny import preset, tiny_model
+from textenvs_agents.tiny import preset
 from textenvs_agents.trajectory import Trajectory, per_trajectory
-from textenvs_agents.warm_start import demonstration, imitate, novice_episodes
-
-_WARM_START_BATCH = 8
-_WARM_START_RATE = 1e-4
 
 
 @dataclass
@@ -40,8 +41,9 @@ class Progress:
     kl_coef: float
     steps: int = 0
     turns: int = 0
+    draws: int = 0
     steps_without_signal: int = 0
-    extra: dict[str, float] = field(default_factory=dict)  # for an agent's own running values
+    extra: dict[str, Any] = field(default_factory=dict)  # an agent's own running values, which JSON must hold
 
 
 class Agent(ABC):
@@ -50,9 +52,12 @@ class Agent(ABC):
     name: ClassVar[str] = ""
     settings_type: ClassVar[type[Settings]] = Settings
     tiny_preset: ClassVar[Mapping[str, Any]] = {}
-    # A token's weight in the loss: 1 / (episodes * its episode's tokens), 1 / all tokens, or 1 / episodes.
-    averaging: ClassVar[Literal["sequence", "token", "sum"]] = "sequence"
+    mlp_preset: ClassVar[Mapping[str, Any]] = {}
+    # The size of this agent's advantages beside standardised ones. The tiny model's penalties are scaled by it.
+    advantage_scale: ClassVar[float] = 1.0
+    averaging: losses.Averaging = "sequence"
     kl_in_loss: ClassVar[bool] = True
+    needs_reference: ClassVar[bool] = False  # even with no KL penalty
 
     def __init__(
         self,
@@ -70,44 +75,30 @@ class Agent(ABC):
 
     @classmethod
     def resolve_settings(cls, model_name: str, given: Mapping[str, Any], task: Task) -> Settings:
-        defaults = {**preset(task.training), **cls.tiny_preset} if models.is_tiny(model_name) else {}
+        defaults: dict[str, Any] = {}
+        if not task.has_text:
+            defaults = {**mlp.PRESET, **cls.mlp_preset}
+        elif models.is_tiny(model_name):
+            defaults = {**preset(task.training, cls.advantage_scale), **cls.tiny_preset}
         return cls.settings_type.parse({**defaults, **given})
 
     def _build(self, source: str, warm_start: int) -> None:
-        settings = self.settings
-        device, dtype = models.placement(settings)
-        reward_model = settings.reward_model and RewardModel(models.locate(settings.reward_model), device, dtype)
-        if source == models.TINY:
-            source = str(tiny_model(self.task.training, self.seed, settings.system))
-        self.tokenizer = models.load_tokenizer(source)
-        self.model = models.load_weights(source, dtype if settings.lora_rank else torch.float32)
-        self.saved_model = (
-            models.add_lora(self.model, settings.lora_rank, self.seed) if settings.lora_rank else self.model
-        )
-        self.optimiser = Optimiser(self.model.to(device), dtype, settings.learning_rate, settings.max_grad_norm)
-        self.policy = replace(
-            models.greedy_policy(self.model, self.tokenizer, settings), trained_rows=row_hashes(self.task.training)
-        )
-        self.actor = self.policy.sampler.network
-        self.actor.tuning.checkpointed = settings.gradient_checkpointing
-        if warm_start:
-            self._teach_format(warm_start)
+        settings, placement = self.settings, models.placement(self.settings)
+        ranks.join()
+        reward_model = RewardModel(models.locate(settings.reward_model), *placement) if settings.reward_model else None
+        learner = make_learner(self.task, source, settings, self.seed, warm_start)
+        self.model, self.saved_model, self.tokenizer, self.policy, self.optimiser = learner
+        self.actor: Network = self.policy.sampler.network
         # Without a penalty the reference only feeds the log, which isn't worth a second large model.
-        cheap = settings.lora_rank or models.is_tiny(source)
-        self.reference: Network | None = self.actor.frozen_copy() if settings.kl_coef or cheap else None
-        self.rollouts = Rollouts(self.task.training, self.policy, settings, self.seed, reward_model or None)
+        wanted = settings.kl_coef or self.needs_reference or settings.lora_rank or models.is_tiny(source)
+        self.reference: Network | None = self.actor.frozen_copy() if wanted else None
+        rollouts = AsyncRollouts if settings.max_staleness else Rollouts
+        self.rollouts = rollouts(self.task.training, self.policy, settings, self.seed, reward_model)
         self.progress = Progress(settings.kl_coef)
         self.folder: Path | None = None
         self.updating = False  # True while the weights are part of the way through a step
+        self._replay: deque[Batch] = deque(maxlen=settings.replay_steps)
         self.setup()
-
-    def _teach_format(self, steps: int) -> None:
-        episodes = novice_episodes(self.task.training, steps * _WARM_START_BATCH, self.seed)
-        chat, longest = self.policy.format, self.policy.sampler.max_context
-        examples = [demonstration(episode, chat, longest, format_only=True) for episode in episodes]
-        self.optimiser.restart(_WARM_START_RATE)
-        imitate(self.actor, self.optimiser, examples, steps, _WARM_START_BATCH)
-        self.optimiser.restart(self.settings.learning_rate)
 
     # What an agent defines
 
@@ -116,6 +107,10 @@ class Agent(ABC):
 
     def optimisers(self) -> dict[str, Optimiser]:
         return {"actor": self.optimiser}
+
+    def collect(self) -> Batch:
+        """Return the step's batch. This may be interrupted, so it must change no weights and no `progress`."""
+        return self.rollouts.collect(self.progress.draws)
 
     def credit(self, group: Group) -> Sequence[np.ndarray]:
         """Return, for each trajectory of one problem, an advantage for each of its sampled tokens."""
@@ -129,85 +124,131 @@ class Agent(ABC):
     def loss(self, log_probs: Tensor, tokens: losses.Tokens) -> Tensor:
         """Return each token's loss, which must be flat where the advantage is 0. KL and entropy terms are added."""
 
+    def clip_range(self) -> tuple[float, float]:
+        """Return how far below and above 1 the loss lets a token's ratio go."""
+        return (getattr(self.settings, "clip", torch.inf),) * 2
+
     def update(self, trajectories: Sequence[Trajectory], advantages: Sequence[np.ndarray]) -> dict[str, float]:
         """Take one optimiser step."""
-        metrics = fitting_memory(self.policy.sampler, self.optimiser, lambda: self.backward(trajectories, advantages))
-        return metrics | {"grad_norm": self.optimiser.step()}
+        metrics, norm = self.descend(self.optimiser, lambda: self.backward(trajectories, advantages))
+        return metrics | {"grad_norm": norm}
+
+    def after_updates(self, batch: Batch) -> dict[str, float]:
+        """Adapt to the step's outcome, and return more metrics."""
+        return {}
+
+    def scored_policy(self, env: gym.Env) -> Any:
+        return self.policy
 
     # The loop
+
+    def descend(self, optimiser: Optimiser, backward: Callable[[], dict[str, float]]) -> tuple[dict[str, float], float]:
+        """Step on the gradient that the ranks add up between them. Returns their summed metrics, and its norm."""
+        parts = ranks.gathered([fitting_memory(self.policy.sampler, optimiser, backward)])
+        ranks.sum_gradients(list(optimiser.masters.values()))
+        return {name: sum(part[name] for part in parts) for name in parts[0]}, optimiser.step()
 
     def backward(self, trajectories: Sequence[Trajectory], advantages: Sequence[np.ndarray]) -> dict[str, float]:
         """Add the loss's gradient. Weights come from the whole minibatch, so no split of it changes the sum."""
         settings, lengths = self.settings, np.array([len(advantage) for advantage in advantages])
-        divisors = {"sequence": lengths, "token": lengths.mean(), "sum": 1}[self.averaging] * np.full(
-            len(lengths), len(lengths)
-        )
         kl_coef = self.progress.kl_coef if self.kl_in_loss else 0.0
-        kept = [n for n, advantage in enumerate(advantages) if kl_coef or settings.entropy_coef or advantage.any()]
+        kept = ranks.own_part([n for n, own in enumerate(advantages) if kl_coef or settings.entropy_coef or own.any()])
         if not kept:
-            return {"clip_fraction": 0.0}
-        weights = self.flat([np.repeat(1 / divisors[kept], lengths[kept])])
-        old = self.flat([trajectories[n].log_probs for n in kept])
-        reference = self.flat([trajectories[n].reference_log_probs for n in kept]) if kl_coef else old * torch.nan
-        tokens = losses.Tokens(old, reference, self.flat([advantages[n] for n in kept]))
+            return {"loss": 0.0, "clip_fraction": 0.0}
+        chosen, shares = (
+            [trajectories[n] for n in kept],
+            losses.shares(self.averaging, lengths, self.policy.max_new_tokens),
+        )
+        weights, old = self.flat([np.repeat(shares[kept], lengths[kept])]), self.flat([t.log_probs for t in chosen])
+        if any(trajectory.sampler_log_probs for trajectory in chosen):
+            weights *= losses.importance(old, self.flat([t.sampler_log_probs or t.log_probs for t in chosen]))
+        reference = self.flat([t.reference_log_probs for t in chosen]) if kl_coef else old * torch.nan
+        tokens, total = losses.Tokens(old, reference, self.flat([advantages[n] for n in kept])), old.new_zeros(())
 
         def weighted_loss(log_probs: Tensor, entropy: Tensor, at: slice) -> Tensor:
             part = losses.Tokens(*(column[at] for column in tokens))
             loss = self.loss(log_probs, part) - settings.entropy_coef * entropy
             if kl_coef:
                 loss = loss + kl_coef * losses.k3(log_probs, part.reference_log_probs)
-            return (loss * weights[at]).sum()
+            loss = (loss * weights[at]).sum()
+            total.add_(loss.detach())
+            return loss
 
-        log_probs = self.actor.backward([trajectories[n].query() for n in kept], settings.temperature, weighted_loss)
-        clipped = losses.is_clipped(log_probs, old, tokens.advantages, getattr(settings, "clip", torch.inf))
-        return {"clip_fraction": int(clipped.sum()) / int(lengths.sum())}
+        log_probs = self.actor.backward([t.query() for t in chosen], settings.temperature, weighted_loss)
+        clipped = losses.is_clipped(log_probs, old, tokens.advantages, *self.clip_range())
+        return {"loss": float(total), "clip_fraction": int(clipped.sum()) / int(lengths.sum())}
 
     def flat(self, arrays: Sequence[Any]) -> Tensor:
         return torch.from_numpy(np.concatenate(arrays, dtype=np.float32)).to(self.actor.device)
 
-    def _measure_kl(self, batch: Batch) -> float | None:
-        """Record the reference's log-probs: of every trajectory if they are penalised, else of a few for the log."""
-        if self.reference is None:
-            return None
-        measured = batch.trajectories if self.progress.kl_coef else batch.trajectories[::16]
-        scores = self.reference.log_probs([t.query() for t in measured], self.settings.temperature).cpu().numpy()
-        for trajectory, own in zip(measured, per_trajectory(scores, [len(t.log_probs) for t in measured]), strict=True):
-            trajectory.reference_log_probs = own
-        return float((np.concatenate([trajectory.log_probs for trajectory in measured]) - scores).mean())
+    def log_probs(self, network: Network, trajectories: Sequence[Trajectory]) -> list[np.ndarray]:
+        """Return the log-probs that a network now gives to each trajectory's sampled tokens. All ranks must ask."""
+        return ranks.shared_map(lambda own: self.own_log_probs(network, own), trajectories)
 
-    def _checked_advantages(self, batch: Batch) -> list[np.ndarray]:
+    def own_log_probs(self, network: Network, trajectories: Sequence[Trajectory]) -> list[np.ndarray]:
+        scores = network.log_probs([trajectory.query() for trajectory in trajectories], self.settings.temperature)
+        return per_trajectory(scores.cpu().numpy(), [len(trajectory.log_probs) for trajectory in trajectories])
+
+    def _with_replay(self, batch: Batch) -> Batch:
+        """Add the buffer's groups, and give what older weights sampled the log-probs of today's."""
+        if self._replay:
+            batch = replace(batch, groups=[group for one in (batch, *self._replay) for group in one.groups])
+        if stale := [trajectory for trajectory in batch.trajectories if trajectory.sampler_log_probs]:
+            for trajectory, own in zip(stale, self.log_probs(self.actor, stale), strict=True):
+                trajectory.log_probs = own.tolist()
+        return batch
+
+    def _measure_kl(self, batch: Batch) -> float | None:
+        """Record the reference's log-probs: of every trajectory if they are used, else of a few for the log."""
+        measured = batch.trajectories[:: 1 if self.progress.kl_coef or self.needs_reference else 16]
+        if self.reference is None or not measured:
+            return None
+        scores = self.log_probs(self.reference, measured)
+        for trajectory, own in zip(measured, scores, strict=True):
+            trajectory.reference_log_probs = own
+        return float((np.concatenate([t.log_probs for t in measured]) - np.concatenate(scores)).mean())
+
+    def checked_advantages(self, batch: Batch) -> list[np.ndarray]:
         advantages = [np.asarray(advantage, dtype=np.float64) for advantage in self.advantages(batch)]
         if [advantage.shape for advantage in advantages] != [(len(t.log_probs),) for t in batch.trajectories]:
             raise InputError(f"{type(self).__name__}'s credit rule must give one advantage for each sampled token.")
         return advantages
 
-    def step(self) -> dict[str, Any]:
-        """Collect one batch, learn from it, and return the step's metrics."""
-        started, progress = time.perf_counter(), self.progress
-        self.batch = batch = self.rollouts.collect(progress.steps)
-        trajectories, kl = batch.trajectories, self._measure_kl(batch)
-
-        self.updating = True
-        advantages = self._checked_advantages(batch)
+    def _learn_from(self, batch: Batch) -> dict[str, float]:
+        trajectories, advantages = batch.trajectories, self.checked_advantages(batch)
         numbers = per_trajectory(np.arange(len(trajectories)), [len(group) for group in batch.groups])
         parts, updates = min(getattr(self.settings, "minibatches", 1), len(numbers)), []
         for epoch in range(getattr(self.settings, "epochs", 1)):
-            order = Rng("order", self.seed, progress.steps, epoch).shuffled(numbers) if parts > 1 else numbers
+            order = Rng("order", self.seed, self.progress.steps, epoch).shuffled(numbers) if parts > 1 else numbers
             for part in range(parts):
                 chosen = np.concatenate(order[part::parts]).tolist()
                 updates.append(self.update([trajectories[n] for n in chosen], [advantages[n] for n in chosen]))
         self.policy.sampler.forget()
-        has_signal = batch.metrics["success"] > 0 or len({trajectory.total_reward for trajectory in trajectories}) > 1
-        progress.steps_without_signal = 0 if has_signal else progress.steps_without_signal + 1
+        means = {name: sum(update[name] for update in updates) / len(updates) for name in updates[0]}
+        return means | self.after_updates(batch)
+
+    def step(self) -> dict[str, Any]:
+        """Collect one batch, learn from it, and return the step's metrics."""
+        started, progress = time.perf_counter(), self.progress
+        self.batch = fresh = self.collect()
+        batch = self._with_replay(fresh)
+        kl = self._measure_kl(batch)
+
+        self.updating = True
+        learned = self._learn_from(batch) if batch.groups else {}
+        self._replay.append(fresh)
+        for trajectory in fresh.trajectories if self._replay else ():
+            trajectory.sampler_log_probs = trajectory.sampler_log_probs or trajectory.log_probs
+        progress.steps_without_signal = 0 if batch.has_signal else progress.steps_without_signal + 1
         progress.kl_coef *= 0.5 ** (1 / (self.settings.kl_half_life or np.inf))
         progress.steps += 1
-        progress.turns += sum(len(trajectory.spans) for trajectory in trajectories)
+        progress.turns += batch.turns
+        progress.draws += batch.draws
         self.updating = False
 
-        seconds = time.perf_counter() - started
-        metrics = {"step": progress.steps, "turns": progress.turns, **batch.metrics, "kl": kl}
-        metrics |= {name: sum(update[name] for update in updates) / len(updates) for name in updates[0]}
-        return metrics | {"seconds": seconds, "tokens_per_second": sum(map(len, advantages)) / seconds}
+        seconds, tokens = time.perf_counter() - started, sum(len(t.log_probs) for t in batch.trajectories)
+        metrics = {"step": progress.steps, "turns": progress.turns, **batch.metrics, "kl": kl, **learned}
+        return metrics | {"seconds": seconds, "tokens_per_second": tokens / seconds}
 
     def learn(
         self,
@@ -228,7 +269,8 @@ class Agent(ABC):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that `load` continues from, and that `AutoModelForCausalLM.from_pretrained` reads."""
-        checkpoint.save_over(self, Path(folder))
+        if rank() == 0:
+            checkpoint.save_over(self, Path(folder))
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], env: EnvSource | None = None, **settings: Any) -> Self:

@@ -18,6 +18,8 @@ from textenvs.errors import InputError, existing_path
 from textenvs.run_folder import flush_folder, read_record, write_record
 from textenvs_agents import models
 from textenvs_agents.engine.optimiser import cast_weights
+from textenvs_agents.engine.sampler import Sampler
+from textenvs_agents.mlp import MLP, MLPPolicy, is_mlp
 from textenvs_agents.policy import LanguagePolicy
 from textenvs_agents.settings import ModelSettings
 
@@ -55,7 +57,8 @@ def _write(agent: "Agent", folder: Path, run: Mapping[str, Any]) -> None:
     try:
         with agent.optimiser.masters_in_place():
             agent.saved_model.save_pretrained(folder)
-        agent.tokenizer.save_pretrained(folder)
+        if agent.tokenizer is not None:
+            agent.tokenizer.save_pretrained(folder)
         save_file({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, folder / _TENSORS)
     except Exception as error:  # safetensors and tokenizers report a full disk with types of their own
         raise OSError(f"Couldn't write a checkpoint: {error}") from error
@@ -130,7 +133,9 @@ def restore(agent: "Agent", folder: Path) -> dict[str, Any]:
     """Load a saved state into an agent with the same settings. Returns what the run stored beside it."""
     record = read_record(folder / _RECORD)
     if not agent.settings.lora_rank:
-        for name, weight in models.load_weights(str(folder)).named_parameters():
+        for name, weight in (models.load_weights if agent.task.has_text else MLP.from_pretrained)(
+            str(folder)
+        ).named_parameters():
             if name in agent.optimiser.masters:
                 agent.optimiser.masters[name].copy_(weight)
     with safe_open(folder / _TENSORS, "pt") as file:
@@ -148,7 +153,7 @@ def restore(agent: "Agent", folder: Path) -> dict[str, Any]:
     return record["run"]
 
 
-def load_policy(name: str | os.PathLike[str], **settings: Any) -> LanguagePolicy:
+def load_policy(name: str | os.PathLike[str], **settings: Any) -> LanguagePolicy | MLPPolicy:
     """Return the greedy policy of a hub model, a model folder or a run, without the state that training needs."""
     saved: dict[str, Any] = {}
     if Path(name, _RECORD).exists() or Path(name, "run.json").exists():
@@ -157,6 +162,8 @@ def load_policy(name: str | os.PathLike[str], **settings: Any) -> LanguagePolicy
     parsed, source = ModelSettings.parse(saved | settings), models.locate(name)
     if source == models.TINY:
         raise InputError("The tiny model is made for a task by training. Give a run's folder instead.")
+    if is_mlp(source):
+        return MLPPolicy(Sampler(MLP.from_pretrained(source), 0), trained_rows=_trained_rows(Path(source)))
     device, dtype = models.placement(parsed)
     model = models.load_weights(source, dtype)
     cast_weights(model, dtype)

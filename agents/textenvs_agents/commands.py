@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from textenvs.errors import InputError, whole_number
+from textenvs.launch import rank
 from textenvs.options import gather
 from textenvs.registry import EnvSource, make_env
 from textenvs.results import read_results
@@ -29,7 +30,7 @@ def train_agent(
 ) -> dict[str, Any]:
     """Train an agent into the folder `out`, and return what its results.json holds."""
     whole_number("turns", turns, 1, 10**12)
-    if not resume:
+    if not resume and not rank():
         refuse_earlier_run(Path(out))
     if isinstance(env, str) and not env_args:
         make_env(env).close()  # a mistyped id shouldn't wait for torch to load
@@ -41,7 +42,8 @@ def train_agent(
 
 
 def progress_note(metrics: Mapping[str, Any]) -> str:
-    return f"reward {metrics['reward']:.2f}, validation {metrics['curve'][-1][1]:.2f}"
+    name = "reward" if "reward" in metrics else "loss"
+    return f"{name} {metrics.get(name, 0):.2f}, validation {metrics['curve'][-1][1]:.2f}"
 
 
 def train(

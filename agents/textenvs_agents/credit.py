@@ -4,7 +4,7 @@ Prompt and tool tokens appear nowhere here, so they take no credit and no discou
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -28,6 +28,11 @@ def standardised(values: Numbers) -> np.ndarray:
     return offsets / np.sqrt(spread / (len(offsets) - 1)) if spread else offsets
 
 
+def against_others(values: Numbers) -> np.ndarray:
+    """Subtract from each value the mean of the others."""
+    return centred(values) * len(values) / max(1, len(values) - 1)
+
+
 def returns_to_go(rewards: Numbers, gamma: float) -> list[float]:
     returns, later = [], 0.0
     for reward in reversed(rewards):
@@ -40,9 +45,9 @@ def over_tokens(trajectory: Trajectory, per_turn: Numbers) -> np.ndarray:
     return np.repeat(per_turn, trajectory.turn_lengths)
 
 
-def outcome_advantages(group: Group) -> list[np.ndarray]:
-    """GRPO: each episode's return against its siblings', on every token."""
-    advantages = standardised([trajectory.total_reward for trajectory in group])
+def outcome_advantages(group: Group, compare: Callable[[Numbers], np.ndarray] = standardised) -> list[np.ndarray]:
+    """Each episode's return against its siblings', on every token."""
+    advantages = compare([trajectory.total_reward for trajectory in group])
     return [np.full(trajectory.sampled, advantage) for trajectory, advantage in zip(group, advantages, strict=True)]
 
 
@@ -58,6 +63,25 @@ def turn_advantages(group: Group, gamma: float) -> list[np.ndarray]:
             for (number, turn, _), advantage in zip(turns, standardised([value for *_, value in turns]), strict=True):
                 advantages[number][turn] = advantage
     return [over_tokens(trajectory, per_turn) for trajectory, per_turn in zip(group, advantages, strict=True)]
+
+
+def process_advantages(steps: Sequence[Sequence[tuple[int, float]]]) -> list[np.ndarray]:
+    """Normalise a group's step rewards together. A token gets the sum over the steps that end at or after it.
+
+    A step is (sampled tokens up to its end, reward), and an episode's last step ends with its last token.
+    """
+    pooled, advantages = iter(standardised([reward for own in steps for _, reward in own])), []
+    for own in steps:
+        at_ends = np.zeros(own[-1][0])
+        for end, _ in own:
+            at_ends[end - 1] += next(pooled)
+        advantages.append(at_ends[::-1].cumsum()[::-1])
+    return advantages
+
+
+def overlong_penalty(length: int, limit: int, stretch: int) -> float:
+    """Fall from 0 to -1 over the last `stretch` tokens before the limit."""
+    return min(0.0, (limit - stretch - length) / stretch)
 
 
 def token_rewards(trajectory: Trajectory, kl_coef: float) -> np.ndarray:

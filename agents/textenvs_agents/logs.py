@@ -15,6 +15,10 @@ from textenvs.episodes import Episode
 from textenvs.policies import messages_of
 
 
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
 class Logs(ExitStack):
     """Opening cuts each log back to its size at a checkpoint, so that a resumed run logs no step twice."""
 
@@ -48,7 +52,9 @@ class Logs(ExitStack):
             self._line("transcripts", {"step": step, "seed": episode.seed, **ending, "messages": messages_of(episode)})
 
     def _line(self, name: str, record: Mapping[str, Any]) -> None:
-        self._files[name].write(json.dumps(record, ensure_ascii=False).encode("utf-8", "backslashreplace") + b"\n")
+        self._files[name].write(
+            json.dumps(record, ensure_ascii=False, default=_plain).encode("utf-8", "backslashreplace") + b"\n"
+        )
         self._files[name].flush()
 
     def _event(self, **fields: Any) -> None:

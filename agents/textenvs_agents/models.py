@@ -12,6 +12,7 @@ from huggingface_hub.constants import HF_HUB_CACHE
 
 from textenvs.chat_format import ChatFormat
 from textenvs.errors import InputError, existing_path, unknown
+from textenvs.launch import rank_count
 from textenvs_agents.engine.paths import choose_sampler
 from textenvs_agents.policy import LanguagePolicy
 from textenvs_agents.settings import ModelSettings
@@ -58,7 +59,8 @@ def is_tiny(name: str) -> bool:
 
 
 def placement(settings: ModelSettings) -> tuple[torch.device, torch.dtype]:
-    device = torch.device(settings.device.replace("auto", "cuda" if torch.cuda.is_available() else "cpu"))
+    name = settings.device.replace("auto", "cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if name == "cuda" and rank_count() > 1 else name)
     if device.type == "cuda":
         if (device.index or 0) >= torch.cuda.device_count():
             raise InputError(f"device={settings.device!r}, but torch sees {torch.cuda.device_count()} GPUs. Use 'cpu'.")

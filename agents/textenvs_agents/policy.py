@@ -44,6 +44,7 @@ class LanguagePolicy:
     def __call__(self, messages: Sequence[dict[str, str]]) -> str:
         if [message["role"] for message in messages] != ["user", "assistant"] * (len(messages) // 2) + ["user"]:
             raise InputError("Messages must alternate from user to user. The agent's system= sets a system prompt.")
+        self.sampler.forget()
         trajectory = Trajectory([])
         for message in messages:
             if message["role"] == "assistant":
@@ -68,11 +69,29 @@ class LanguagePolicy:
             trajectory.spans.append((start, len(trajectory.ids)))
         return {trajectory: self.format.decode_reply(trajectory.ids[start:]) for trajectory, start in starts.items()}
 
+    def resume(self, episode_id: int, fork: Trajectory) -> None:
+        """Play a branch on from its parent's own tokens."""
+        self._trajectories[episode_id] = fork
+
+    def demonstrated(self, episode: Episode) -> Trajectory:
+        """Return the trajectory of an episode that another policy played, as far as it fits in the context."""
+        trajectory, whole = Trajectory([]), True
+        for observation, action in zip(episode.observations, episode.actions, strict=False):
+            if not (whole := self._observe(trajectory, observation)):
+                break
+            start, reply = len(trajectory.ids), self.format.encode_reply(action)
+            trajectory.ids += reply[: self.sampler.max_context - start]
+            trajectory.spans.append((start, len(trajectory.ids)))
+            whole = len(trajectory.ids) == start + len(reply)
+        trajectory.log_probs = [0.0] * trajectory.sampled
+        trajectory.episode, trajectory.truncated = episode, not whole
+        trajectory.rewards = episode.rewards[: len(trajectory.spans)]
+        return trajectory
+
     def trajectory(self, episode: Episode) -> Trajectory:
         """Return a finished episode's trajectory, with its rewards."""
         trajectory = self._trajectories.pop(episode.id)
-        trajectory.rewards, trajectory.state_keys = list(episode.rewards), episode.state_keys
-        trajectory.truncated = episode.truncated and not episode.terminated
-        if trajectory.truncated:  # a critic values the state after the last observation
+        trajectory.end(episode)
+        if trajectory.truncated and trajectory.spans:  # a critic values the state after the last observation
             self._observe(trajectory, episode.observations[-1])
         return trajectory

@@ -14,7 +14,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 # These change speed, memory or what is logged, so a resumed run may change them.
 OPERATIONAL = frozenset(
-    {"device", "compile", "fast_path", "micro_batch_tokens", "gradient_checkpointing", "checkpoint_minutes", "patience"}
+    {"device", "compile", "fast_path", "micro_batch_tokens", "gradient_checkpointing", "tool_workers"}
+    | {"checkpoint_minutes", "patience"}
 )
 
 
@@ -54,18 +55,32 @@ class Settings(ModelSettings):
     kl_half_life: Positive | None = None  # in steps
     lora_rank: Count | None = None
     reward_model: str | None = None
+    task_reward_weight: NonNegative = 1.0  # beside a reward model
+    max_staleness: Annotated[int, Field(ge=0, le=64)] = 0
+    replay_steps: Annotated[int, Field(ge=0, le=64)] = 0
+    tool_workers: Annotated[int, Field(ge=1, le=1_024)] = 32
     warm_start: Annotated[int, Field(ge=0)] = 0
     patience: Count = 20
     eval_episodes: Count | None = None
     eval_seed: Annotated[int, Field(ge=0, le=2**31)] = 0
+    eval_split: Literal["test", "validation"] = "test"
     checkpoint_minutes: NonNegative = 10.0
     compile: bool | Literal["auto"] = "auto"
     gradient_checkpointing: bool = False
 
 
-class ClipSettings(Settings):
-    """For agents that may take several clipped updates from one batch."""
+class GroupSettings(Settings):
+    """For agents that compare the episodes of one problem."""
 
-    clip: Positive = 0.2
+    group_size: Annotated[int, Field(ge=2, le=2**16)] = 8
+
+
+class EpochSettings(Settings):
+    """For agents that may take several updates from one batch."""
+
     epochs: Count = 1
     minibatches: Count = 1
+
+
+class ClipSettings(EpochSettings):
+    clip: Positive = 0.2

@@ -19,14 +19,13 @@ class Task:
         task = task_of(self.env)
         if task.missing_input:
             raise InputError(task.missing_input)
-        if not isinstance(task, TextEnv):
-            raise InputError(f"{env_name(self.env)} has no text, so a language model can't play it.")
+        self.has_text = isinstance(task, TextEnv)
         if task.split not in (None, "train"):
             raise InputError(f"split={task.split!r} is held out from training. Leave split out: runs pick their own.")
         self.name = env_name(self.env)
         self.training = text_twin(self.split("train"))
         spec = self.env.unwrapped.spec
-        if isinstance(source, gym.Env) and spec and self.env is self.env.unwrapped:
+        if isinstance(source, gym.Env) and spec and source is source.unwrapped:
             source, env_args = spec.id, {key: value for key, value in spec.kwargs.items() if key != "entry_point"}
         self.source = source if isinstance(source, str) else recordable(source)
         self.env_args = recordable(env_args or {})
@@ -36,7 +35,11 @@ class Task:
 
     def record(self) -> dict[str, Any]:
         task = task_of(self.training)
-        problems = [[task.prompt(task.first_state(seed)) for seed in range(8)], task.reward_weights, task.max_turns]
+        problems = [
+            [str(task.prompt(task.first_state(seed))) for seed in range(8)],
+            task.reward_weights,
+            task.max_turns,
+        ]
         return {
             "env": self.source,
             "data": task.data_fingerprint(),

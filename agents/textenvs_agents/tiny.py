@@ -43,11 +43,12 @@ _TAGGED_PRESET = {"learning_rate": 5e-4, "entropy_coef": 0.0, "kl_coef": 0.1, "p
 _MALFORMED_EPISODES = 8
 
 
-def preset(env: gym.Env) -> dict[str, Any]:
+def preset(env: gym.Env, advantage_scale: float) -> dict[str, Any]:
     """Return the settings that all agents share with the tiny model, by whether the task's replies have tags."""
     task = task_of(env)
     replies = [task.novice(task.first_state(seed), Rng(seed)) for seed in range(8)]
-    return _TAGGED_PRESET if any(map(TAG.search, replies)) else _BARE_PRESET
+    chosen = _TAGGED_PRESET if any(map(TAG.search, replies)) else _BARE_PRESET
+    return chosen | {name: round(chosen[name] * advantage_scale, 6) for name in ("entropy_coef", "kl_coef")}
 
 
 def tiny_model(env: gym.Env, seed: int, system: str | None = None) -> Path:

@@ -4,16 +4,17 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from textenvs.errors import InputError, real_number, whole_number
 from textenvs.evaluation import Evaluation, evaluate
 from textenvs.interrupts import Interrupts, RunStopped
+from textenvs.launch import rank
 from textenvs.results import write_results
 from textenvs.run_folder import claim
-from textenvs_agents import checkpoint
-from textenvs_agents.engine.paths import compile_if_it_pays
+from textenvs_agents import checkpoint, leading
 from textenvs_agents.logs import Logs
 from textenvs_agents.settings import OPERATIONAL
 
@@ -35,18 +36,20 @@ def learn(
 ) -> None:
     target = agent.progress.turns + whole_number("turns", turns, 1, 10**12)
     hours = math.inf if max_hours is None else real_number("max_hours", max_hours, 0)
-    steps = _steps(agent, target, time.monotonic() + 3_600 * hours)
-    if out is not None:
-        _Run(agent, out.expanduser().absolute(), target).train(steps, resume, callback)
-    elif resume:
+    if resume and out is None:
         raise InputError("resume=True needs out=, the folder to resume from.")
-    else:
+    if rank():
+        return leading.follow(agent)
+    with closing(agent.rollouts), leading.lead(agent) as leader:
+        steps = _steps(agent, leader, target, time.monotonic() + 3_600 * hours)
+        if out is not None:
+            return _Run(agent, leader, out.expanduser().absolute(), target).train(steps, resume, callback)
         for metrics in steps:
             if callback and callback(metrics) is False:
                 break
 
 
-def _steps(agent: "Agent", target: int, deadline: float) -> Iterator[dict[str, Any]]:
+def _steps(agent: "Agent", leader: leading.Leader, target: int, deadline: float) -> Iterator[dict[str, Any]]:
     settings, seconds_left = agent.settings, 0.0
     while agent.progress.turns < target and time.monotonic() < deadline:
         if agent.progress.steps_without_signal >= settings.patience:
@@ -54,22 +57,18 @@ def _steps(agent: "Agent", target: int, deadline: float) -> Iterator[dict[str, A
                 f"Every episode earned the same for {settings.patience} steps, so there is nothing to learn from. "
                 "Try an easier task, warm_start=20 to teach the format, extract='last_number', or a higher patience."
             )
-        if settings.compile:
-            compile_if_it_pays(
-                agent.policy.sampler, agent.model, math.inf if settings.compile is True else seconds_left
-            )
         before = agent.progress.turns
-        metrics = agent.step()
+        metrics = leader.step(seconds_left)
         steps_left = (target - metrics["turns"]) / (metrics["turns"] - before)
         seconds_left = min(steps_left * metrics["seconds"], deadline - time.monotonic()) if before else 0.0
         yield metrics
 
 
 class _Run:
-    def __init__(self, agent: "Agent", folder: Path, target: int) -> None:
-        self.agent, self.folder, self.target = agent, folder, target
+    def __init__(self, agent: "Agent", leader: leading.Leader, folder: Path, target: int) -> None:
+        self.agent, self.leader, self.folder, self.target = agent, leader, folder, target
         # A split that is empty should fail now, not after training.
-        self.validation, self.test = agent.task.split("validation"), agent.task.split("test")
+        self.validation, self.test = agent.task.split("validation"), agent.task.split(agent.settings.eval_split)
         self.state: dict[str, Any] = {"before": None, "curve": [], "logs": {}, "seconds": 0.0}
         self._saving, self._saved_at = False, time.monotonic()
 
@@ -83,11 +82,13 @@ class _Run:
 
     def _score(self) -> Evaluation:
         settings = self.agent.settings
-        return evaluate(self.agent.policy, self.test, episodes=settings.eval_episodes, seed=settings.eval_seed)
+        policy = self.agent.scored_policy(self.test)
+        return evaluate(policy, self.test, episodes=settings.eval_episodes, seed=settings.eval_seed)
 
     def _add_curve_point(self) -> float:
         count = min(self.agent.settings.eval_episodes or _CURVE_EPISODES, _CURVE_EPISODES)
-        score = evaluate(self.agent.policy, self.validation, episodes=count, seed=_CURVE_SEED).score
+        policy = self.agent.scored_policy(self.validation)
+        score = evaluate(policy, self.validation, episodes=count, seed=_CURVE_SEED).score
         self.state["curve"].append([self.agent.progress.turns, score])
         return score
 
@@ -108,7 +109,7 @@ class _Run:
         if continuing and record["progress"]["steps"] <= self.agent.progress.steps:
             self.state = record["run"]
         else:
-            self.state = checkpoint.restore(self.agent, last)
+            self.state = self.leader.restore(last)
 
     def train(self, steps: Iterator[dict[str, Any]], resume: bool, callback: Callback | None) -> None:
         agent = self.agent

@@ -13,8 +13,10 @@ from textenvs.rng import Rng
 from textenvs_agents.engine.network import Network
 from textenvs_agents.engine.optimiser import Optimiser
 from textenvs_agents.engine.packing import Query
+from textenvs_agents.policy import LanguagePolicy
 
 TAG = re.compile(r"</?\w+>")
+_BATCH, _RATE = 8, 1e-4
 
 
 def novice_episodes(env: gym.Env, count: int, seed: int) -> list[Episode]:
@@ -42,6 +44,15 @@ def demonstration(episode: Episode, chat: ChatFormat, max_context: int, format_o
         positions += [len(ids) + place - 1 for place in places]
         ids += [*reply, *chat.continuation(reply[-1], observation)]
     return Query(ids, prompt_length, [position for position in positions if position + 1 < max_context])
+
+
+def teach_format(policy: LanguagePolicy, optimiser: Optimiser, env: gym.Env, steps: int, seed: int) -> None:
+    """Warm-start a pretrained model."""
+    chat, sampler = policy.format, policy.sampler
+    episodes = novice_episodes(env, steps * _BATCH, seed)
+    examples = [demonstration(episode, chat, sampler.max_context, format_only=True) for episode in episodes]
+    optimiser.restart(_RATE)
+    imitate(sampler.network, optimiser, examples, steps, _BATCH)
 
 
 def imitate(network: Network, optimiser: Optimiser, examples: Sequence[Query], steps: int, size: int) -> None:

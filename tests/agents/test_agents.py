@@ -16,6 +16,7 @@ from textenvs.chat_format import ChatFormat
 from textenvs.interrupts import RunStopped
 from textenvs.results import read_episodes, read_results
 from textenvs_agents import AGENTS, GRPO, PPO, agent_class, load_policy
+from textenvs_agents.reward_model import conversation
 from textenvs_agents.tiny_tokenizer import fit_tokenizer
 from textenvs_agents.warm_start import demonstration, novice_episodes
 
@@ -118,7 +119,7 @@ def test_a_reward_model_adds_its_score(make_agent, tmp_path):
     folder = save_model("llama", tmp_path, transformers.AutoModelForSequenceClassification, num_labels=1)
     agent = make_agent(PPO, reward_model=folder)
     batch = agent.rollouts.collect(0)
-    scores = [agent.rollouts._reward_model.score([episode])[0] for episode in batch.episodes]
+    scores = [agent.rollouts.reward_model.score([conversation(episode)])[0] for episode in batch.episodes]
     added = [t.total_reward - e.total_reward for t, e in zip(batch.trajectories, batch.episodes, strict=True)]
     assert added == pytest.approx(scores, abs=1e-4)
     assert np.std(scores) > 0.01

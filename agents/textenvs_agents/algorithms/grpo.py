@@ -1,19 +1,17 @@
 """Group relative policy optimisation (Shao et al., 2024)."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import Field
 from torch import Tensor
 
 from textenvs_agents import credit, losses
 from textenvs_agents.agent import Agent
-from textenvs_agents.settings import ClipSettings, NonNegative, Settings
+from textenvs_agents.settings import ClipSettings, GroupSettings, NonNegative, Settings
 
 
-class GRPOSettings(ClipSettings):
-    group_size: Annotated[int, Field(ge=2, le=2**16)] = 8
+class GRPOSettings(GroupSettings, ClipSettings):
     kl_coef: NonNegative = 0.04
 
 
@@ -28,4 +26,4 @@ class GRPO(Agent):
         return credit.outcome_advantages(group)
 
     def loss(self, log_probs: Tensor, tokens: losses.Tokens) -> Tensor:
-        return losses.clipped_surrogate(log_probs, tokens.old_log_probs, tokens.advantages, self.settings.clip)
+        return losses.clipped_surrogate(log_probs, tokens.old_log_probs, tokens.advantages, *self.clip_range())

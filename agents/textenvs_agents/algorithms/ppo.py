@@ -7,16 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from textenvs_agents import credit, losses
+from textenvs.errors import InputError
+from textenvs.reward_models import load_classifier
+from textenvs_agents import credit, losses, models, ranks
 from textenvs_agents.agent import Agent
+from textenvs_agents.batch import Batch
 from textenvs_agents.engine.optimiser import Optimiser
-from textenvs_agents.engine.paths import fitting_memory
-from textenvs_agents.rollout import Batch
-from textenvs_agents.settings import ClipSettings, Count, NonNegative, Positive, Share
+from textenvs_agents.settings import ClipSettings, Count, EpochSettings, NonNegative, Positive, Settings, Share
 from textenvs_agents.trajectory import Trajectory, per_trajectory
 
 
-class PPOSettings(ClipSettings):
+class CriticSettings(EpochSettings):
     prompts: Count = 128
     epochs: Count = 4
     kl_coef: NonNegative = 0.05
@@ -24,79 +25,103 @@ class PPOSettings(ClipSettings):
     gamma: Share = 1.0
     gae_lambda: Share = 0.95
     critic_learning_rate: Positive = 1e-5
-    value_clip: Positive = 0.2
+    critic_model: str | None = None
+    value_clip: Positive | None = 0.2
+
+
+class PPOSettings(CriticSettings, ClipSettings):
+    pass
 
 
 class PPO(Agent):
     """Credits each token through a critic. The KL penalty is part of the reward."""
 
     name = "ppo"
-    settings_type = PPOSettings
+    settings_type: ClassVar[type[Settings]] = PPOSettings
     tiny_preset: ClassVar[Mapping[str, Any]] = {
         "prompts": 256,
         "epochs": 1,
         "minibatches": 2,
         "critic_learning_rate": 1e-3,
     }
+    mlp_preset: ClassVar[Mapping[str, Any]] = {
+        "prompts": 8,
+        "epochs": 10,
+        "gamma": 0.99,
+        "learning_rate": 1e-3,
+        "critic_learning_rate": 1e-2,
+        "entropy_coef": 0.0,
+        "value_clip": None,
+    }
     averaging = "token"
     kl_in_loss = False
 
     def setup(self) -> None:
         self.critic = self.actor.value_network()
+        if self.settings.critic_model:
+            self._start_critic_from(models.locate(self.settings.critic_model))
         rate, dtype = self.settings.critic_learning_rate, self.actor.embedding.dtype
         self.critic_optimiser = Optimiser(self.critic, dtype, rate, self.settings.max_grad_norm)
+
+    def _start_critic_from(self, name: str) -> None:
+        if self.settings.lora_rank:
+            raise InputError(
+                "With lora_rank the critic shares the actor's frozen weights, so it takes no critic_model."
+            )
+        tokenizer, model = load_classifier(name)
+        try:
+            if tokenizer.get_vocab() != self.tokenizer.get_vocab():
+                raise RuntimeError("another tokenizer")
+            self.critic.body.load_state_dict(model.base_model.state_dict())
+            self.critic.head.load_state_dict({"weight": model.score.weight}, strict=False)
+        except (RuntimeError, AttributeError):
+            raise InputError(f"critic_model={name!r} must be a reward model made from the model that trains.") from None
 
     def optimisers(self) -> dict[str, Optimiser]:
         return super().optimisers() | {"critic": self.critic_optimiser}
 
     @torch.no_grad()
-    def _record_values(self, trajectories: Sequence[Trajectory]) -> None:
-        queries = [trajectory.query() for trajectory in trajectories]
-        for number, trajectory in enumerate(trajectories):
-            if trajectory.truncated:
-                queries[number] = queries[number]._replace(
-                    positions=[*queries[number].positions, len(trajectory.ids) - 1]
-                )
+    def _values(self, trajectories: Sequence[Trajectory]) -> list[np.ndarray]:
+        queries = [trajectory.query(bootstrap=trajectory.truncated) for trajectory in trajectories]
         values = torch.cat([chunk[:, 0] for chunk, _ in self.critic.chunks(queries)]).double().cpu().numpy()
-        for trajectory, own in zip(
-            trajectories, per_trajectory(values, [len(q.positions) for q in queries]), strict=True
-        ):
-            trajectory.values, trajectory.final_value = (
-                (own[:-1], float(own[-1])) if trajectory.truncated else (own, 0.0)
-            )
+        return per_trajectory(values, [len(query.positions) for query in queries])
 
     def advantages(self, batch: Batch) -> Sequence[np.ndarray]:
         trajectories, settings = batch.trajectories, self.settings
-        self._record_values(trajectories)
         self._returns, advantages = {}, []
-        for trajectory in trajectories:
-            assert trajectory.values is not None
+        for trajectory, values in zip(trajectories, ranks.shared_map(self._values, trajectories), strict=True):
+            if trajectory.truncated:
+                values, trajectory.final_value = values[:-1], float(values[-1])
             rewards = credit.token_rewards(trajectory, self.progress.kl_coef)
-            own = credit.gae(rewards, trajectory.values, trajectory.final_value, settings.gamma, settings.gae_lambda)
-            self._returns[trajectory] = own + trajectory.values
+            own = credit.gae(rewards, values, trajectory.final_value, settings.gamma, settings.gae_lambda)
+            trajectory.values, self._returns[trajectory] = values, own + values
             advantages.append(own)
-        if settings.kl_target and self.progress.kl_coef:
-            kl = np.mean([sum(t.log_probs) - np.sum(np.asarray(t.reference_log_probs)) for t in trajectories])
-            self.progress.kl_coef *= 1 + 0.1 * float(np.clip(kl / settings.kl_target - 1, -0.2, 0.2))
         return per_trajectory(credit.standardised(np.concatenate(advantages)), [len(own) for own in advantages])
 
     def loss(self, log_probs: Tensor, tokens: losses.Tokens) -> Tensor:
-        return losses.clipped_surrogate(log_probs, tokens.old_log_probs, tokens.advantages, self.settings.clip)
+        return losses.clipped_surrogate(log_probs, tokens.old_log_probs, tokens.advantages, *self.clip_range())
 
     def _critic_backward(self, trajectories: Sequence[Trajectory]) -> dict[str, float]:
-        old, returns = self.flat([t.values for t in trajectories]), self.flat([self._returns[t] for t in trajectories])
-        total = old.new_zeros(())
-        for values, at in self.critic.chunks([trajectory.query() for trajectory in trajectories]):
-            errors = losses.clipped_value_loss(values[:, 0].float(), old[at], returns[at], self.settings.value_clip)
-            loss = errors.sum() / len(old)
+        own, count = ranks.own_part(trajectories), sum(len(trajectory.log_probs) for trajectory in trajectories)
+        if not own:
+            return {"value_loss": 0.0}
+        old, returns = self.flat([t.values for t in own]), self.flat([self._returns[t] for t in own])
+        total, clip = old.new_zeros(()), self.settings.value_clip or torch.inf
+        for values, at in self.critic.chunks([trajectory.query() for trajectory in own]):
+            loss = losses.clipped_value_loss(values[:, 0].float(), old[at], returns[at], clip).sum() / count
             loss.backward()
             total += loss.detach()
-        return {"value_loss": float(total), "kl_coef": self.progress.kl_coef}
+        return {"value_loss": float(total)}
 
     def update(self, trajectories: Sequence[Trajectory], advantages: Sequence[np.ndarray]) -> dict[str, float]:
         # One network at a time, so that only one holds gradients.
-        metrics = fitting_memory(
-            self.policy.sampler, self.critic_optimiser, lambda: self._critic_backward(trajectories)
-        )
-        self.critic_optimiser.step()
+        metrics, _ = self.descend(self.critic_optimiser, lambda: self._critic_backward(trajectories))
         return super().update(trajectories, advantages) | metrics
+
+    def after_updates(self, batch: Batch) -> dict[str, float]:
+        if not self.progress.kl_coef:
+            return {"kl_coef": 0.0}
+        kl = float(np.mean([sum(t.log_probs) - np.sum(np.asarray(t.reference_log_probs)) for t in batch.trajectories]))
+        if self.settings.kl_target:
+            self.progress.kl_coef *= 1 + 0.2 * float(np.clip(kl / self.settings.kl_target - 1, -0.5, 0.5))
+        return {"kl_coef": self.progress.kl_coef, "episode_kl": kl}

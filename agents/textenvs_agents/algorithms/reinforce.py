@@ -8,7 +8,7 @@ from torch import Tensor
 
 from textenvs_agents import credit, losses
 from textenvs_agents.agent import Agent
-from textenvs_agents.rollout import Batch
+from textenvs_agents.batch import Batch
 from textenvs_agents.settings import Count, Settings, Share
 from textenvs_agents.trajectory import per_trajectory
 
@@ -27,6 +27,7 @@ class REINFORCE(Agent):
     name = "reinforce"
     settings_type = REINFORCESettings
     tiny_preset: ClassVar[Mapping[str, Any]] = {"prompts": 256}
+    mlp_preset: ClassVar[Mapping[str, Any]] = {"prompts": 16, "learning_rate": 1e-2, "gamma": 0.99}
     averaging = "sum"
 
     def advantages(self, batch: Batch) -> Sequence[np.ndarray]:

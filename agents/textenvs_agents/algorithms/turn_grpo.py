@@ -1,8 +1,10 @@
 """GRPO with credit for each turn, against the turns that began in the same state."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from textenvs_agents import credit
 from textenvs_agents.algorithms.grpo import GRPO, GRPOSettings
@@ -12,14 +14,20 @@ from textenvs_agents.settings import NonNegative, Share
 class TurnGRPOSettings(GRPOSettings):
     gamma: Share = 0.95
     turn_weight: NonNegative = 1.0
+    branch: Annotated[int, Field(ge=0, le=2**16)] = 0  # for each group
 
 
 class TurnGRPO(GRPO):
-    """The episode's advantage plus `turn_weight` times the turn's."""
+    """The episode's advantage plus `turn_weight` times the turn's. A branch has only the second."""
 
     name = "turn-grpo"
     settings_type = TurnGRPOSettings
 
+    def setup(self) -> None:
+        self.rollouts.branches = self.settings.branch
+
     def credit(self, group: credit.Group) -> Sequence[np.ndarray]:
-        pairs = zip(credit.outcome_advantages(group), credit.turn_advantages(group, self.settings.gamma), strict=True)
-        return [episode + self.settings.turn_weight * turn for episode, turn in pairs]
+        whole = [trajectory for trajectory in group if not trajectory.branched]
+        outcomes = dict(zip(whole, credit.outcome_advantages(whole), strict=True))
+        turns = zip(group, credit.turn_advantages(group, self.settings.gamma), strict=True)
+        return [outcomes.get(trajectory, 0.0) + self.settings.turn_weight * turn for trajectory, turn in turns]

@@ -85,14 +85,14 @@ class Cache:
             for new, old in zip(new_pair, old_pair, strict=True):
                 new[:rows, :, :capacity] = old[:rows, :, :capacity]
 
-    def assign_prompts(self, owners: Sequence[int], lengths: Sequence[int]) -> None:
-        """Note that row `r` starts with the same `lengths[r]` tokens as row `owners[r]`."""
-        self._prompts[: len(owners)] = as_index(np.stack([owners, lengths], 1), self.device)
+    def assign_prompts(self, rows: slice, owners: Sequence[int], lengths: Sequence[int]) -> None:
+        """Note that each row starts with the same `length` tokens as its owner's row."""
+        self._prompts[rows] = as_index(np.stack([owners, lengths], 1), self.device)
 
-    def copy_prompts(self, rows: int, length: int) -> None:
+    def copy_prompts(self, rows: slice, length: int) -> None:
         for pair in self.layers:
             for tensor in pair:
-                tensor[:rows, :, :length] = tensor[:, :, :length].index_select(0, self._prompts[:rows, 0])
+                tensor[rows, :, :length] = tensor[:, :, :length].index_select(0, self._prompts[rows, 0])
 
     def extension(self, rows: np.ndarray, seen: np.ndarray, lengths: np.ndarray) -> tuple[Tensor, Plan]:
         """Plan to add `lengths[i]` tokens after the first `seen[i]` of `rows[i]`. Returns their positions too."""

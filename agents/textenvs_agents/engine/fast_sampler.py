@@ -32,6 +32,10 @@ class FastSampler(Sampler):
         self.joined = JoinedProjections(network.body, memory / 4 if graphs else 0)
         self.release()
 
+    def frozen_copy(self) -> Sampler:
+        # A graph can't be captured while another thread trains.
+        return FastSampler(self.network.frozen_copy(), self.max_context, self.kernel, graphs=False)
+
     def release(self) -> None:
         """Give the cache's memory back."""
         self.cache = Cache(self.network.shapes, 0, 0, self.network.embedding, self.kernel)
@@ -60,23 +64,32 @@ class FastSampler(Sampler):
             self.cache.inherit(old)
 
     def prefill(self, contexts: Sequence[Context], length: int) -> Tensor:
-        if all(context in self._rows for context in contexts) and len(self._rows) <= self.rows_that_fit(length):
-            self._make_room(len(self._rows), length)
+        new = [context for context in contexts if context not in self._rows]
+        longest = max(length, max(self._cached.values(), default=0))
+        if len(self._rows) + len(new) > self.rows_that_fit(longest):
+            self.forget()
+            new, longest = list(contexts), length
+        if not self._rows:
+            self.joined.refresh()
+        added = slice(len(self._rows), len(self._rows) + len(new))
+        self._make_room(added.stop, longest)
+        if not new:
             return self._extend(contexts)
-        self.joined.refresh()
-        self._make_room(len(contexts), length)
-        self._rows = {context: row for row, context in enumerate(contexts)}
-        self._cached = dict.fromkeys(contexts, 0)
-        first_rows: dict[tuple[int, ...], int] = {}
-        owners = [first_rows.setdefault(tuple(context.ids), row) for row, context in enumerate(contexts)]
-        lengths = [len(context.ids) for context in contexts]
-        self.cache.assign_prompts(owners, lengths)
-        logits = self._extend([contexts[row] for row in first_rows.values()])
-        if len(first_rows) == len(contexts):
+
+        self._rows |= {context: row for row, context in enumerate(new, added.start)}
+        self._cached |= dict.fromkeys(new, 0)
+        firsts: dict[tuple[int, ...], Context] = {}
+        owners = {context: firsts.setdefault(tuple(context.ids), context) for context in new}
+        lengths = [len(context.ids) for context in new]
+        self.cache.assign_prompts(added, [self._rows[owner] for owner in owners.values()], lengths)
+        run = [context for context in contexts if owners.get(context, context) is context]
+        logits = self._extend(run)
+        if len(run) == len(contexts):
             return logits
-        self.cache.copy_prompts(len(contexts), max(lengths))
-        self._cached = dict(zip(contexts, lengths, strict=True))
-        return logits[as_index(np.searchsorted(list(first_rows.values()), owners), self.network.device)]
+        self.cache.copy_prompts(added, max(lengths))
+        self._cached.update(zip(new, lengths, strict=True))
+        places = {context: place for place, context in enumerate(run)}
+        return logits[as_index([places[owners.get(context, context)] for context in contexts], self.network.device)]
 
     def _extend(self, contexts: Sequence[Context]) -> Tensor:
         """Cache the ids that each context has gained, and return the logits after them."""

@@ -123,6 +123,13 @@ class Network(nn.Module):
         """Return this network as it stands now. Weights that don't train are shared, not copied."""
         return _copy_trainable(self).requires_grad_(False)
 
+    @torch.no_grad()
+    def copy_weights(self, source: "Network") -> None:
+        """Bring a frozen copy up to date."""
+        for own, weight in zip(self.parameters(), source.parameters(), strict=True):
+            if own is not weight:
+                own.copy_(weight)
+
     def value_network(self) -> "Network":
         """Return a copy with a scalar head that starts at zero."""
         trunk = _copy_trainable(self.body.base_model)

@@ -34,6 +34,10 @@ class Sampler:
     def forget(self) -> None:
         """Drop what is cached, as the weights or the episodes have changed."""
 
+    def frozen_copy(self) -> "Sampler":
+        """Return a sampler with its own weights and cache, for another thread."""
+        return type(self)(self.network.frozen_copy(), self.max_context)
+
     def rows_that_fit(self, length: int) -> int:
         return max(1, 8 * self.network.tuning.micro_batch_tokens // length)
 
