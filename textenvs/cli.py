@@ -9,12 +9,15 @@ from cyclopts import App, CycloptsError, Parameter
 from textenvs import __version__
 from textenvs.errors import InputError, ToolError, unknown
 from textenvs.interrupts import Interrupts, RunStopped, Terminated
+from textenvs.launch import rank
 from textenvs.terminal import printable
 
 COMMANDS = {
     "list": ("textenvs.commands:list_command", "List the environments with their traits."),
     "play": ("textenvs.commands:play", "Play an episode at the terminal."),
     "train": ("textenvs_agents.commands:train", "Train one agent on one environment."),
+    "reward-model": ("textenvs_agents.commands:reward_model", "Train a reward model on preference pairs."),
+    "probe": ("textenvs_agents.probe_command:probe", "Measure credit rules against the exact policy gradient."),
     "bench": ("textenvs_leaderboard.commands:bench", "Train and score an agent on a suite."),
     "eval": ("textenvs_leaderboard.commands:evaluate", "Score a policy on an environment or a suite."),
     "compare": ("textenvs_leaderboard.board_commands:compare", "Write a paper's table and curves from runs."),
@@ -32,6 +35,8 @@ def _fail(message: object, status: int) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
+    if rank() and arguments[:1] not in (["train"], ["bench"], ["reward-model"]):
+        return 0  # the other commands have no work to share
     app = App(
         name="textenvs",
         help="Environments and baseline agents for reinforcement learning on language models.",

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 from rich.table import Table
 from rich.text import Text
 
+from textenvs.launch import rank
 from textenvs.terminal import printable
 
 _SECONDS_BETWEEN_LINES = 15
@@ -20,7 +21,7 @@ class Bars:
     """A bar for each job. Where the output isn't a terminal, each job prints a line now and then."""
 
     def __init__(self) -> None:
-        self._console = Console(stderr=True)
+        self._console = Console(stderr=True, quiet=rank() > 0)
         columns = TextColumn("{task.description}", markup=False), BarColumn(24), TaskProgressColumn()
         details = TimeElapsedColumn(), TextColumn("{task.fields[note]}", markup=False)
         self._progress = Progress(*columns, *details, console=self._console, refresh_per_second=4, transient=True)
@@ -70,10 +71,11 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         table.add_column(heading, justify="right" if number else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(f"{cell:.3f}" if isinstance(cell, float) else printable(str(cell))) for cell in row))
-    console = Console()
+    console = Console(quiet=rank() > 0)
     console.width = console.width if console.is_terminal else 200
     console.print(table)
 
 
 def print_note(text: str) -> None:
-    print(printable(text))
+    if not rank():
+        print(printable(text))

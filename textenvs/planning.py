@@ -25,10 +25,15 @@ class Plan(NamedTuple):
     actions: dict[Hashable, Any]
 
 
+def model_of(env: EnvSource, seed: int) -> _Graph:
+    """Return what each action leads to, from each `state_key()` within reach on the problem that `seed` gives."""
+    return _explore(env, seed, _every_action, by_observation=False)
+
+
 def value_iteration(env: EnvSource, seed: int = 0, gamma: float = 1.0) -> Plan:
     """Solve the problem that `seed` gives. Keys hold the turns left, so one backward sweep converges exactly."""
     gamma = real_number("gamma", gamma, 0, 1)
-    graph = _explore(env, seed, _every_action, by_observation=False)
+    graph = model_of(env, seed)
     values: dict[Hashable, float] = {}
     actions = {}
     for node in reversed(graph):

@@ -110,6 +110,12 @@ def in_split(env: gym.Env, split: str | None) -> gym.Env:
     return twin
 
 
+def token_twin(env_id: str) -> str:
+    """Return a task's `-Token` id, or the id itself if it has none."""
+    twin = env_id.replace("-v0", "-Token-v0")
+    return twin if twin in _TOKEN_IDS else env_id
+
+
 def text_twin(env: gym.Env) -> gym.Env:
     """Return the environment that a language model plays: for a token view, the task under it."""
     if not isinstance(env.unwrapped, TokenView):

@@ -36,7 +36,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def flush_folder(folder: Path) -> None:
     """Get a folder's files onto the disk before a rename publishes them."""
-    for path in folder.iterdir():
+    for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("rb+") as file:
             os.fsync(file.fileno())
 

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
     from textenvs_agents.algorithms.sft import SFT as SFT
     from textenvs_agents.algorithms.turn_grpo import TurnGRPO as TurnGRPO
     from textenvs_agents.checkpoint import load_policy as load_policy
+    from textenvs_agents.probing import probe_credit as probe_credit
+    from textenvs_agents.reward_training import train_reward_model as train_reward_model
     from textenvs_agents.trajectory import Trajectory as Trajectory
+    from textenvs_agents.trl_adapter import TRLTask as TRLTask
 
 DEFAULT_TURNS = 100_000
 AGENTS = {
@@ -37,7 +40,8 @@ AGENTS = {
     "dpo": "DPO",
     "sft": "SFT",
 }
-_HOMES = {"Agent": "agent", "Trajectory": "trajectory", "load_policy": "checkpoint"}
+_HOMES = {"Agent": "agent", "Trajectory": "trajectory", "load_policy": "checkpoint", "TRLTask": "trl_adapter"}
+_HOMES |= {"probe_credit": "probing", "train_reward_model": "reward_training"}
 _HOMES |= {type_name: f"algorithms.{name.replace('-', '_')}" for name, type_name in AGENTS.items()}
 
 

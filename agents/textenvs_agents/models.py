@@ -15,7 +15,7 @@ from textenvs.errors import InputError, existing_path, unknown
 from textenvs.launch import rank_count
 from textenvs_agents.engine.paths import choose_sampler
 from textenvs_agents.policy import LanguagePolicy
-from textenvs_agents.settings import ModelSettings
+from textenvs_agents.settings import DeviceSettings, ModelSettings
 
 TINY = "tiny"
 DEFAULT_CONTEXT = 4_096
@@ -58,7 +58,7 @@ def is_tiny(name: str) -> bool:
     return name == TINY or (config.is_file() and '"textenvs_tiny"' in config.read_text(encoding="utf-8"))
 
 
-def placement(settings: ModelSettings) -> tuple[torch.device, torch.dtype]:
+def placement(settings: DeviceSettings) -> tuple[torch.device, torch.dtype]:
     name = settings.device.replace("auto", "cuda" if torch.cuda.is_available() else "cpu")
     device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if name == "cuda" and rank_count() > 1 else name)
     if device.type == "cuda":

@@ -19,18 +19,11 @@ OPERATIONAL = frozenset(
 )
 
 
-class ModelSettings(BaseModel):
-    """How a model is run."""
-
+class DeviceSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    max_new_tokens: Count | None = None
-    max_context: Count | None = None
-    system: str | None = None
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    fast_path: bool = True
-    micro_batch_tokens: Count | None = None
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -42,6 +35,16 @@ class ModelSettings(BaseModel):
         except ValidationError as error:
             problem = error.errors()[0]
             raise InputError(f"Bad setting {problem['loc'][0]}={problem['input']!r}. {problem['msg']}.") from None
+
+
+class ModelSettings(DeviceSettings):
+    """How a language model is run."""
+
+    max_new_tokens: Count | None = None
+    max_context: Count | None = None
+    system: str | None = None
+    fast_path: bool = True
+    micro_batch_tokens: Count | None = None
 
 
 class Settings(ModelSettings):

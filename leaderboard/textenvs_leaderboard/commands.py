@@ -1,29 +1,33 @@
 """`textenvs bench` and `textenvs eval`."""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from textenvs.display import Bars, print_note, print_table
-from textenvs.errors import whole_number
+from textenvs.errors import InputError, whole_number
 from textenvs.interrupts import RunStopped
 from textenvs.options import gather
 from textenvs_agents.commands import progress_note
-from textenvs_leaderboard.benchmark import run_benchmark
+from textenvs_leaderboard.benchmark import Benchmark, run_together
 from textenvs_leaderboard.players import PolicyOptions
 from textenvs_leaderboard.scoring import score_policy
 from textenvs_leaderboard.suite import load_suite
+from textenvs_leaderboard.sweep import parse_sweep, run_sweep
 
 
 def bench(
     *,
-    agent: str,
+    agent: Annotated[tuple[str, ...], Parameter(consume_multiple=True)],
     suite: str,
     out: Path,
     model: str | None = None,
     seeds: Annotated[tuple[int, ...] | None, Parameter(consume_multiple=True)] = None,
     jobs: int | None = None,
+    ray: str | None = None,
+    sweep: list[str] | None = None,
     turns: int | None = None,
     resume: bool = False,
     env_arg: list[str] | None = None,
@@ -33,12 +37,14 @@ def bench(
     """Train and score an agent on a suite.
 
     Args:
-        agent: reinforce, ppo, grpo, turn-grpo, or your own module:Class.
+        agent: A baseline such as grpo or ppo, or your own module:Class. Several get a folder each under --out.
         suite: A suite's name, such as quick, or your own TOML file.
         out: The folder for results, the picture and each run.
         model: tiny, a Hugging Face name, or a folder. The default is the suite's, which for quick is tiny.
         seeds: The training seeds. The default is the suite's: 0, 1 and 2.
         jobs: Runs at a time. The default is one for each core with the tiny model, else 1.
+        ray: The address of a Ray cluster to spread the runs over.
+        sweep: key=a,b,c tries each value on the validation split, and the best goes on. Repeat for a grid.
         turns: Replace every budget. The results then name the suite as changed.
         resume: Keep finished runs, and go on with the others from their last checkpoints.
         env_arg: A keyword for every environment, as key=value. The results then name the suite as changed.
@@ -47,26 +53,42 @@ def bench(
     """
     env_args, settings = gather(config, env_arg, set)
     chosen = load_suite(suite).changed(env_args, None if turns is None else whole_number("turns", turns, 1, 10**12))
+    slugs = [re.sub(r"[^\w-]", "_", name.casefold()) for name in agent]
+    if not slugs or len({*slugs}) < len(slugs):
+        raise InputError("Give one or more different agents.")
+    folders = [out / slug if len(agent) > 1 else out for slug in slugs]
     with Bars() as bars:
-        results = run_benchmark(
-            agent,
-            chosen,
-            out,
-            model=model,
-            seeds=seeds,
-            settings=settings,
-            jobs=jobs,
-            resume=resume,
-            report=lambda job, metrics: bars.update(job, metrics["turns"], metrics["budget"], progress_note(metrics)),
+
+        def report(job: str, metrics: dict[str, Any]) -> None:
+            bars.update(job, metrics["turns"], metrics["budget"], progress_note(metrics))
+
+        benchmarks, running = [], {"jobs": jobs, "ray": ray, "report": report}
+        for name, folder in zip(agent, folders, strict=True):
+            best: dict[str, Any] = {}
+            if sweep:
+                shared: dict[str, Any] = {
+                    "model": model,
+                    "seeds": seeds,
+                    "settings": settings,
+                    "resume": resume,
+                    **running,
+                }
+                trials = run_sweep(name, chosen, folder, parse_sweep(sweep), **shared)
+                best = trials[0][0]
+                print_table((*best, "validation"), ([*map(str, trial.values()), score] for trial, score in trials))
+            benchmarks.append(Benchmark(name, chosen, folder, model, seeds, settings | best, resume))
+        finished = run_together(benchmarks, jobs, ray, report)
+    for folder, results in zip(folders, finished, strict=False):
+        rows = [
+            (name, env["before"], env["score"], *(run["score"] for run in env["seeds"].values()))
+            for name, env in results["envs"].items()
+        ]
+        print_table(("environment", "before", "score", *(f"seed {seed}" for seed in results["seeds"])), rows)
+        print_note(
+            f"Greedy scores on the test split. Results: {folder / 'results.json'}  Curves: {folder / 'curves.png'}"
         )
-    rows = [
-        (name, env["before"], env["score"], *(run["score"] for run in env["seeds"].values()))
-        for name, env in results["envs"].items()
-    ]
-    print_table(("environment", "before", "score", *(f"seed {seed}" for seed in results["seeds"])), rows)
-    print_note(f"Greedy scores on the test split. Results: {out / 'results.json'}  Curves: {out / 'curves.png'}")
-    _refuse_gaps(results)
-    _print_standing(out.expanduser())
+        _refuse_gaps(results)
+        _print_standing(folder.expanduser())
 
 
 def _print_standing(run: Path) -> None:
@@ -87,6 +109,7 @@ def evaluate(
     env: str | None = None,
     suite: str | None = None,
     limit: Annotated[int | None, Parameter(alias="--episodes")] = None,
+    ray: str | None = None,
     resume: bool = False,
     options: PolicyOptions | None = None,
     env_arg: list[str] | None = None,
@@ -101,6 +124,7 @@ def evaluate(
         env: An id, or your own module:factory. The default for a run is the one that it trained on.
         suite: A suite's name, or your own TOML file.
         limit: The most problems to play in each environment.
+        ray: The address of a Ray cluster to spread a suite's environments over.
         resume: Keep the replies that the folder holds, and ask for the rest.
         env_arg: An environment keyword, as key=value. Repeat for more.
         set: A model setting such as max_new_tokens, as key=value. Repeat for more.
@@ -117,6 +141,7 @@ def evaluate(
             settings=settings,
             episodes=limit,
             options=options,
+            ray=ray,
             resume=resume,
             report=bars.update,
         )

@@ -54,6 +54,9 @@ class Journal:
     def __len__(self) -> int:
         return len(self._replies)
 
+    def count(self, env: str, sample: int) -> int:
+        return sum(key[:2] == (env, sample) for key in self._replies)
+
     def __getitem__(self, key: EpisodeKey) -> Sequence[Reply]:
         return self._replies.get(key, ())
 

@@ -84,7 +84,7 @@ class ByEpisode(Journalled):
                 self.round.journal.add(self.round.key(episode), replies[len(self._saved(episode)) :])
 
     def _tokens(self, episode: Episode) -> tuple[int, int] | None:
-        if not hasattr(self._policy, "trajectory"):
+        if not (self.reads_text and hasattr(self._policy, "trajectory")):
             return None
         spans = self._policy.trajectory(episode).spans  # as servers count: each turn reads all that came before
         return sum(start for start, _ in spans), sum(end - start for start, end in spans)

@@ -152,11 +152,13 @@ def _model(name: str, settings: Mapping[str, Any], options: PolicyOptions) -> Pl
     policy.temperature = float(options.samples > 1) if options.temperature is None else options.temperature
 
     def for_round(current: Round) -> Journalled:
-        # The journal's length keeps a resumed round from drawing the noise of its first part again.
-        policy.rng.manual_seed(Rng("sample", current.env, current.sample, len(current.journal)).seed())
+        # The count keeps a resumed round from drawing the noise of its first part again.
+        policy.rng.manual_seed(
+            Rng("sample", current.env, current.sample, current.journal.count(current.env, current.sample)).seed()
+        )
         return ByEpisode(current, policy)
 
-    return Player(for_round, True)
+    return Player(for_round, getattr(policy, "reads_text", False))
 
 
 def _server(url: str, options: PolicyOptions) -> Player:

@@ -66,7 +66,8 @@ class Run(BaseModel):
 
     @property
     def splits(self) -> dict[str, str | None]:
-        return {key: outcome.split if self.command == "eval" else "test" for key, outcome in self.envs.items()}
+        after_training = self.settings.get("eval_split", "test")
+        return {key: outcome.split if self.command == "eval" else after_training for key, outcome in self.envs.items()}
 
     def _stated(self, outcome: _Outcome, seeds: list[int]) -> Stated:
         runs = [outcome] if self.command == "train" else [outcome.seeds[s] for s in seeds if s in outcome.seeds]

@@ -15,12 +15,13 @@ from textenvs.base import TextEnv
 from textenvs.errors import InputError, whole_number
 from textenvs.evaluation import DEFAULT_EPISODES, Evaluation, evaluate
 from textenvs.registry import make_env, task_of
-from textenvs.results import UNRECORDED, recordable, write_results
+from textenvs.results import UNRECORDED, read_episodes, read_results, recordable, write_results
 from textenvs.run_folder import claim, read_record, refuse_earlier_run
+from textenvs_leaderboard.cluster import run_on_cluster
 from textenvs_leaderboard.journal import FILE as JOURNAL
 from textenvs_leaderboard.journal import Journal
 from textenvs_leaderboard.journalled import Round
-from textenvs_leaderboard.players import Player, PolicyOptions, make_player
+from textenvs_leaderboard.players import Player, PolicyOptions, make_player, names_a_model
 from textenvs_leaderboard.suite import Entry, Suite, load_suite
 
 Report = Callable[[str, int, int], None]
@@ -62,6 +63,7 @@ def score_policy(
     settings: Mapping[str, Any] | None = None,
     episodes: int | None = None,
     options: PolicyOptions | None = None,
+    ray: str | None = None,
     resume: bool = False,
     report: Report = lambda name, done, total: None,
 ) -> dict[str, Any]:
@@ -83,9 +85,11 @@ def score_policy(
     for task in map(task_of, made.values()):
         if task.missing_input:
             raise InputError(task.missing_input)
-    player = make_player(policy, settings or {}, options)
+    if ray and options.max_total_tokens:
+        raise InputError("Jobs on a cluster share no count of tokens, so --max-total-tokens can't be kept with --ray.")
+    player = None if ray else make_player(policy, settings or {}, options)
     for name, task in zip(made, map(task_of, made.values()), strict=True):
-        if player.reads_text and not isinstance(task, TextEnv):
+        if player and player.reads_text and not isinstance(task, TextEnv):
             raise InputError(f"{name} has no text, so this policy can't play it.")
 
     about = {"policy": recordable(policy), "settings": recordable(settings or {}), "limit": episodes}
@@ -95,8 +99,23 @@ def score_policy(
         "envs": {entry.key: recordable(entry.args) for entry in chosen.envs},
         "data": [task_of(one).data_fingerprint() for one in made.values()],
     }
+    about |= {"command": "eval", "options": options.given()}
+    envs: dict[str, Any] = {}
+    rows: list[dict[str, Any]] = []
     with claim(folder, identity, resume):
-        journal, envs, rows = Journal(folder, options.max_total_tokens), {}, []
+        if player is None:
+            job: dict[str, Any] = {"policy": policy, "settings": settings, "episodes": episodes, "options": options}
+            jobs = {
+                entry.key: job
+                | {"suite": chosen.model_copy(update={"envs": [entry]}), "out": folder / "parts" / str(number)}
+                for number, entry in enumerate(chosen.envs)
+            }
+            run_on_cluster(str(ray), score_policy, jobs, names_a_model(policy), lambda name: report(name, 1, 1))
+            for job in jobs.values():
+                envs |= read_results(job["out"])["envs"]
+                rows += read_episodes(job["out"])
+            return write_results(folder, {"envs": envs, **about}, rows)
+        journal = Journal(folder, options.max_total_tokens)
         with journal:
             try:
                 for entry in chosen.envs:
@@ -113,7 +132,7 @@ def score_policy(
                     (folder / "run.json").unlink()
                     journal.discard()
                 raise
-        return write_results(folder, {"command": "eval", "envs": envs, **about, "options": options.given()}, rows)
+        return write_results(folder, {"envs": envs, **about}, rows)
 
 
 def _play(

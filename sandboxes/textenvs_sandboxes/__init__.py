@@ -2,7 +2,7 @@
 
 from .errors import SandboxError, SandboxUnavailableError
 from .grading import Grader, Outcome, Verdict
-from .launchers import Bubblewrap, Docker, Landlock, Launcher, Unsafe
+from .launchers import Bubblewrap, Docker, Landlock, Launcher, Ray, Unsafe
 from .limits import Limits
 from .pool import Pool
 from .results import Result
@@ -17,6 +17,7 @@ __all__ = [
     "Limits",
     "Outcome",
     "Pool",
+    "Ray",
     "Result",
     "Sandbox",
     "SandboxError",

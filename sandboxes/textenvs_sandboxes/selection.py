@@ -8,12 +8,12 @@ from contextlib import closing
 
 from .connection import Connection
 from .errors import SandboxError, SandboxUnavailableError
-from .launchers import Bubblewrap, Docker, Landlock, Launcher, Unsafe
+from .launchers import Bubblewrap, Docker, Landlock, Launcher, Ray, Unsafe
 from .limits import Limits
 
 # In the order that "auto" tries them. Docker is last because a container costs far more to start and to hold.
 ISOLATING: tuple[type[Launcher], ...] = (Bubblewrap, Landlock, Docker)
-BY_NAME = {kind.name: kind for kind in ISOLATING} | {Unsafe.name: Unsafe}
+BY_NAME = {kind.name: kind for kind in ISOLATING} | {Ray.name: Ray, Unsafe.name: Unsafe}
 
 SELF_TEST = """\
 import os, subprocess, _socket

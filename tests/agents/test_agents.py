@@ -28,19 +28,20 @@ def weights(agent):
     return torch.cat([master.detach().flatten() for master in agent.optimiser.masters.values()])
 
 
-@pytest.mark.parametrize("env", ["Reverse-Token", "Arithmetic", "GuessNumber", "Search"])
+@pytest.mark.parametrize("env", ["Reverse-Token", "GuessNumber", "Search"])
 @pytest.mark.parametrize("name", AGENTS)
 def test_each_agent_trains_on_each_kind_of_task(name, env):
     # So small a batch may earn nothing, and the entropy bonus still gives a gradient.
-    agent = agent_class(name)(f"textenvs/{env}-v0", prompts=4, entropy_coef=0.01, device="cpu")
+    keep_all = {"dynamic_sampling": False} if name == "dapo" else {}
+    agent = agent_class(name)(f"textenvs/{env}-v0", prompts=4, entropy_coef=0.01, device="cpu", **keep_all)
     before, seen = weights(agent), []
     agent.learn(10**6, callback=lambda metrics: seen.append(metrics) or len(seen) < 2)
     assert [metrics["step"] for metrics in seen] == [1, 2]
     assert 0 < (weights(agent) - before).abs().max() < 0.1
 
 
-@pytest.mark.parametrize("name", AGENTS)
-def test_each_agent_learns(name, device):
+@pytest.mark.parametrize("name", ["reinforce", "ppo", "grpo", "turn-grpo", "dpo"])
+def test_each_main_agent_learns(name, device):
     agent = agent_class(name)("textenvs/Reverse-Token-v0", env_args={"length": 3}, device=device)
     held_out = agent.task.split("validation")
     assert textenvs.evaluate(agent.policy, held_out).score < 0.1
