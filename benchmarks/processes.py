@@ -4,8 +4,11 @@ import atexit
 import importlib
 import multiprocessing
 import os
+import re
+import sys
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,6 +22,8 @@ def _serve(pipe: Any, preload: str, cache: str) -> None:
     result = function(*arguments)
     if torch.cuda.is_available():
         result["peak_gb"] = torch.cuda.max_memory_allocated() / 1e9
+    elif sys.platform == "linux":  # getrusage would count what the parent held before this process began
+        result["peak_gb"] = int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1e6
     pipe.send(result)
 
 

@@ -25,6 +25,7 @@ def _architecture(kind: str, vocabulary: int, layers: int, width: int, inner: in
 
 ARCHITECTURES = {
     "4x128": _architecture("llama", 512, 4, 128, 512, 4, 4),
+    "6x256": _architecture("qwen2", 8_192, 6, 256, 1_024, 8, 2),
     "SmolLM2-135M": _architecture("llama", 49_152, 30, 576, 1_536, 9, 3),
     "Qwen2.5-0.5B": _architecture("qwen2", 151_936, 24, 896, 4_864, 14, 2),
     "Qwen2.5-1.5B": _architecture("qwen2", 151_936, 28, 1_536, 8_960, 12, 2),
@@ -61,6 +62,9 @@ SHAPES = {
     "B": Shape("4x128", 8, 8, 32, 128, 16),
     "C": Shape("SmolLM2-135M", 4, 8, 96, 16, 16),
     "D": Shape("SmolLM2-135M", 2, 8, 32, 64, 16),
+    "six turns": Shape("4x128", 8, 8, 64, 16, 16, turns=6, observation=32),
+    "E": Shape("6x256", 6, 4, 200, 40, 12),
+    "F": Shape("6x256", 2, 16, 20, 100, 16),
     "0.5B": Shape("Qwen2.5-0.5B", 16, 8, 256, 256, 32),
     "1.5B": Shape("Qwen2.5-1.5B", 16, 8, 256, 256, 16),
     "7B": Shape("Qwen2.5-7B", 16, 8, 256, 256, 4),

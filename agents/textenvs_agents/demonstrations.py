@@ -7,13 +7,17 @@ from typing import Any
 import gymnasium as gym
 
 from textenvs.episodes import Episode, Episodes
+from textenvs.pairs import Pairs
 from textenvs.registry import task_of
 from textenvs.rng import Rng
 from textenvs_agents.rollout import row_indices
 
 
 class _ExpertThenNovices:
-    """The first episode of each group is the expert's. The others are novices who differ from each other."""
+    """The first episode of each group is the expert's. The others are novices who differ from each other.
+
+    The second novice garbles its text, or a policy could later win with malformed replies that no pair had shown.
+    """
 
     def begin(self, episodes: Episodes) -> None:
         self._episodes, self._first = episodes, min(episode.id for episode in episodes.all())
@@ -23,7 +27,11 @@ class _ExpertThenNovices:
         for episode_id in episode_ids:
             task, member = task_of(self._episodes[episode_id].env), (episode_id - self._first) % self._episodes.group
             seed, state, turn, _ = task.snapshot()
-            actions.append(task.novice(state, Rng("novice", seed, member, turn)) if member else task.expert(state))
+            rng = Rng("novice", seed, member, turn)
+            action = task.novice(state, rng) if member else task.expert(state)
+            if member == 2 and isinstance(action, str) and not isinstance(task, Pairs):
+                action = (action + task.novice(state, rng) + task.novice(state, rng))[: rng.below(3 * len(action) + 1)]
+            actions.append(action)
         return actions
 
 

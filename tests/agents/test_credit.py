@@ -82,8 +82,8 @@ def test_advantages_ignore_the_rewards_scale_and_offset(group, scale, offset):
 def test_losses():
     ratio, signs = torch.tensor([1.5, 1.5, 0.5, 0.5]), torch.tensor([1.0, -1.0, 1.0, -1.0])
     arguments = ratio.log(), torch.zeros(4), signs, 0.2
-    assert losses.clipped_surrogate(*arguments).tolist() == pytest.approx([-1.2, 1.5, -0.5, 0.8])
-    assert losses.is_clipped(*arguments).tolist() == [True, False, False, True]
+    assert losses.clipped_surrogate(*arguments, 0.2).tolist() == pytest.approx([-1.2, 1.5, -0.5, 0.8])
+    assert losses.is_clipped(*arguments, 0.2).tolist() == [True, False, False, True]
     assert losses.k3(torch.tensor([1.0, 0.0]), torch.zeros(2)).tolist() == pytest.approx([math.exp(-1), 0])
     values = losses.clipped_value_loss(torch.tensor([1.0, -1.0]), torch.zeros(2), torch.ones(2), 0.2)
     assert values.tolist() == pytest.approx([0.32, 2.0])

@@ -11,7 +11,7 @@ from model_zoo import CONFIGS, Chatter, make_tokenizer, stock_log_probs
 
 import textenvs
 from textenvs.chat_format import ChatFormat
-from textenvs_agents import GRPO, PPO, REINFORCE, TurnGRPO, credit, losses
+from textenvs_agents import DAPO, DPO, GRPO, PPO, REINFORCE, IterativeGRPO, PPOPenalty, TurnGRPO, credit, losses
 from textenvs_agents.engine.fast_sampler import FastSampler
 from textenvs_agents.engine.paths import compile_if_it_pays
 
@@ -218,6 +218,11 @@ def test_master_weights_and_moments_stay_fp32(make_agent, device):
         (PPO, {"lora_rank": 2, "epochs": 1}),
         (GRPO, {"precision": "bf16"}),
         (REINFORCE, {"baseline": "average", "kl_coef": 0.1}),
+        (PPOPenalty, {"epochs": 2}),
+        (DAPO, {"kl_coef": 0.1}),
+        (TurnGRPO, {"branch": 1, "prompts": 2}),
+        (IterativeGRPO, {"round_steps": 2, "round_draws": 1, "reward_learning_rate": 1e-3}),
+        (DPO, {"group_size": 1, "prompts": 6}),
     ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(make_agent, tmp_path, device, agent_type, settings):
@@ -247,7 +252,7 @@ def plain_gradient(agent, trajectories, advantages):
     for trajectory, advantage in zip(trajectories, advantages, strict=True):
         log_probs, entropy = stock_log_probs(model, trajectory, agent.settings.temperature)
         old, own = agent.flat([trajectory.log_probs]), agent.flat([advantage])
-        loss = losses.clipped_surrogate(log_probs, old, own, 0.2) - agent.settings.entropy_coef * entropy
+        loss = losses.clipped_surrogate(log_probs, old, own, 0.2, 0.2) - agent.settings.entropy_coef * entropy
         (loss.mean() / len(trajectories)).backward()
         found.append(log_probs.detach().cpu())
     return torch.cat(found), torch.cat([weight.grad.flatten() for weight in model.parameters()]).cpu()
@@ -284,6 +289,23 @@ def test_skipping_zero_advantages_is_exact(make_agent):
         relative_error(gradient(agent, trajectories, advantages), plain_gradient(agent, trajectories, advantages)[1])
         < 1e-4
     )
+
+
+def test_episodes_may_join_the_cache_between_other_episodes_turns(make_agent, device):
+    agent = make_agent(device=device)
+    policy, first_ids = agent.rollouts._policy, []
+    with textenvs.Episodes(Chatter, problems=2, group=3) as runner:
+        policy.begin(runner)
+        for seed in range(12):
+            if seed < 4:
+                first_ids.append(runner.add(seed)[0].id)
+            ids = textenvs.Rng(seed).shuffled(runner.live)[:7]
+            runner.step(ids, policy.act(ids, [runner[n].observations[-1] for n in ids]))
+        runner.finish(policy)
+        trajectories = [policy.trajectory(episode) for episode in runner.all()]
+    assert first_ids == [0, 6, 12, 18]
+    found = agent.actor.log_probs([t.query() for t in trajectories]).cpu()
+    assert (found - flat([t.log_probs for t in trajectories])).abs().max() < 1e-4
 
 
 def test_a_rollout_too_large_for_the_cache_goes_in_waves(make_agent, device):

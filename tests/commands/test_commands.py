@@ -127,3 +127,17 @@ def test_values_are_read_as_typed(value):
 def test_pairs():
     pairs = ["id=007", "max-turns=1_000", "w.a=1e-3", "w.b=[1]", "text=a=b"]
     assert parse_pairs(pairs) == {"id": "007", "max_turns": 1000, "w": {"a": 0.001, "b": [1]}, "text": "a=b"}
+
+
+def test_a_sweep_picks_on_validation_and_only_the_winner_sees_the_test_split(run):
+    Path("suite.toml").write_text('eval_episodes = 200\nenvs = [{ id = "textenvs/ToolChoice-v0", turns = 1000 }]')
+    line = "bench --agent reinforce --suite suite.toml --seeds 0 --jobs 1 --env-arg tool_cost=-2 --out out"
+    assert run(f"{line} --sweep learning_rate=1e-9,0.01")[0] == 0
+    assert read_results(Path("out"))["overrides"] == {"learning_rate": 0.01}
+    splits = {
+        path.parts[1]: next(iter(read_results(path)["envs"].values()))["split"] for path in Path("out").rglob("seed-0")
+    }
+    assert splits == {"sweep": "validation", "ToolChoice-v0": "test"}
+    assert run("submit out/sweep/1-learning_rate=0.01 --name tuned")[0] == 2
+    assert "Did you mean" in run(f"{line}2 --sweep lerning_rate=1,2")[2]
+    assert "key=a,b,c" in run(f"{line}3 --sweep learning_rate")[2]
