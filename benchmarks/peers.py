@@ -30,7 +30,7 @@ from textenvs_agents.tiny import tiny_model
 
 Row = tuple[str, str, str, str]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-STEP_SHAPES = ("A", "B", "C", "D", "six turns", "E", "F")
+STEP_SHAPES = ("A", "B", "C", "D", "E", "F", "G", "H")
 TRL_SETTINGS = ("generate", "generate, bf16 weights")
 _LIMIT = 900
 

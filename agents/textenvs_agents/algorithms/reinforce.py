@@ -27,7 +27,7 @@ class REINFORCE(Agent):
     name = "reinforce"
     settings_type = REINFORCESettings
     tiny_preset: ClassVar[Mapping[str, Any]] = {"prompts": 256}
-    mlp_preset: ClassVar[Mapping[str, Any]] = {"prompts": 16, "learning_rate": 1e-2, "gamma": 0.99}
+    mlp_preset: ClassVar[Mapping[str, Any]] = {"prompts": 16, "gamma": 0.99}
     averaging = "sum"
 
     def advantages(self, batch: Batch) -> Sequence[np.ndarray]:

@@ -16,6 +16,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 IMPLEMENTATION = "textenvs"
 _SMALL_SCORES = 2**19
+_FEWEST_FOR_SOFTMAX = 16  # torch's softmax is slow on rows shorter than a vector register
 Integers = Sequence[int] | np.ndarray
 
 
@@ -62,6 +63,8 @@ def attention_dtype(like: Tensor) -> torch.dtype:
 def _mix(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
     if queries.device.type == "cpu" and queries.shape[1] * mask.numel() <= _SMALL_SCORES:
         scores = (queries * scale) @ keys.mT + mask  # up to 3x as fast as the fused kernel on short rows
+        if scores.shape[-1] >= _FEWEST_FOR_SOFTMAX:
+            return scores.softmax(-1) @ values
         weights = (scores - scores.detach().amax(-1, keepdim=True)).exp()
         return weights @ values / weights.sum(-1, keepdim=True)
     # cuDNN would build a new graph for every shape.

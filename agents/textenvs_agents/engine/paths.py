@@ -21,7 +21,8 @@ from textenvs_agents.engine.sampler import Context, Sampler, StockCacheSampler
 
 # Relative error of logits, and mean error of sampled log-probs.
 TOLERANCES = {torch.float32: (1e-3, 1e-3), torch.bfloat16: (0.08, 0.15)}
-_CPU_ACTIVATION_BYTES = 1 << 30
+_CPU_ACTIVATION_BYTES = 1 << 29
+_MOST_CPU_TOKENS = 4_096  # larger tensors go back to the system when freed, and cost page faults at every step
 _SMALLEST_MICRO_BATCH = 512
 _SECONDS_THAT_REPAY = 240
 
@@ -108,7 +109,7 @@ def _activation_budget(model: Any) -> int:
     config, weight = model.config.get_text_config(), model.get_input_embeddings().weight
     token_bytes = 40 * getattr(config, "num_hidden_layers", 32) * weight.shape[1] * weight.element_size()
     if model.device.type != "cuda":
-        return max(256, _CPU_ACTIVATION_BYTES // token_bytes)
+        return min(max(256, _CPU_ACTIVATION_BYTES // token_bytes), _MOST_CPU_TOKENS)
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
     spare = free - 14 * trained  # gradients, Adam's moments and the reference are yet to come

@@ -1,0 +1,102 @@
+"""The learning experiments that the docs report: python benchmarks/learning.py PART [NAME ...]
+
+agents    each agent's greedy test score before and after, on three seeds
+tune      the turns that grpo and turn-grpo need to reach 0.8 on Maze, over a grid, on a seed of its own
+credit    the same for each one's best setting, on five other seeds
+cartpole  ppo beside Stable-Baselines3's default PPO
+"""
+
+import math
+import sys
+import time
+from statistics import median
+
+import gymnasium as gym
+import torch
+
+import textenvs
+from textenvs_agents import PPO, agent_class
+
+REVERSE = "Reverse", {"length": 4}
+AGENT_TASKS = {
+    **dict.fromkeys(("reinforce", "ppo", "ppo-penalty"), (*REVERSE, 25_000, {})),
+    **dict.fromkeys(("rloo", "grpo", "dr-grpo", "dapo", "turn-grpo"), (*REVERSE, 40_000, {})),
+    "process-grpo": ("Steps", {"steps": 2, "operators": "+"}, 150_000, {}),
+    "iterative-grpo": ("Recall", {}, 40_000, {}),
+    "dpo": (*REVERSE, 25_000, {}),
+    "sft": (*REVERSE, 5_000, {}),
+}
+MAZE = {"size": 3}
+GRIDS = {"grpo": [], "turn-grpo": []}
+BEST = {"grpo": {}, "turn-grpo": {}}
+
+
+def agents(*names):
+    for name in names or AGENT_TASKS:
+        task, env_args, turns, settings = AGENT_TASKS[name]
+        scores = []
+        for seed in range(3):
+            agent = agent_class(name)(f"textenvs/{task}-v0", "tiny", seed, env_args, **settings)
+            before = textenvs.evaluate(agent.policy, agent.task.split("test")).score
+            after = textenvs.evaluate(agent.learn(turns).policy, agent.task.split("test")).score
+            scores.append(f"{before:.2f} to {after:.2f}")
+        print(f"{name}, {task}, {turns:,} turns: {', '.join(scores)}", flush=True)
+
+
+def turns_to_reach(name, seed, settings, every=2_500, budget=150_000):
+    agent = agent_class(name)("textenvs/Maze-v0", "tiny", seed, MAZE, **settings)
+    for goal in range(every, budget + 1, every):
+        agent.learn(max(1, goal - agent.progress.turns))
+        if textenvs.evaluate(agent.policy, agent.task.split("validation"), episodes=128).score >= 0.8:
+            return agent.progress.turns
+    return math.inf
+
+
+def tune(*names):
+    for name in names or GRIDS:
+        for settings in GRIDS[name]:
+            print(name, settings, turns_to_reach(name, 10, settings), flush=True)
+
+
+def credit(*names):
+    for name in names or BEST:
+        turns = [turns_to_reach(name, seed, BEST[name]) for seed in range(5)]
+        print(f"{name}: {turns}, median {median(turns):,}", flush=True)
+
+
+def cartpole():
+    """Solved is a greedy mean return of 475 over 100 episodes. It is checked after each update, off the clock."""
+    import stable_baselines3
+
+    def ours(seed):
+        agent = PPO("CartPole-v1", seed=seed)
+        while True:
+            yield agent.policy, agent.step()["turns"]
+
+    def theirs(seed):
+        model = stable_baselines3.PPO("MlpPolicy", gym.make("CartPole-v1"), seed=seed)
+        while True:
+            yield model, model.learn(model.n_steps, reset_num_timesteps=False).num_timesteps
+
+    def solves(policy):
+        return all(
+            textenvs.evaluate(policy, "CartPole-v1", episodes=n).mean_return >= bar for n, bar in ((5, 400), (100, 475))
+        )
+
+    for label, train in (("textenvs", ours), ("Stable-Baselines3", theirs)):
+        runs = []
+        for seed in range(5):
+            seconds, since = 0.0, time.perf_counter()
+            for policy, steps in train(seed):
+                seconds += time.perf_counter() - since
+                if solves(policy) or steps > 200_000:
+                    break
+                since = time.perf_counter()
+            runs.append((steps, round(seconds, 1)))
+        print(f"{label}: {runs}, medians {[median(column) for column in zip(*runs, strict=True)]}", flush=True)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    parts = {part.__name__: part for part in (agents, tune, credit, cartpole)}
+    parts[sys.argv[1]](*sys.argv[2:]) if sys.argv[1:2] and sys.argv[1] in parts else print(__doc__)
