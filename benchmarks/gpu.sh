@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The GPU tests and benchmarks, with no network. Needs `pip install ".[dev]" trl`.
+# The GPU tests and benchmarks, with no network. Needs `pip install ".[dev]"`.
 #   benchmarks/gpu.sh [FOLDER [PART...]]    parts: tests memory speed
 set -uo pipefail
 cd "$(dirname "$0")/.."
@@ -37,7 +37,7 @@ tests() {
 
 memory() { python3 benchmarks/gpu_memory.py; }
 
-speed() { python3 benchmarks/grpo_step.py 0.5B 1.5B turns --steps 2 --limit 120 --json "$out/speed.jsonl"; }
+speed() { python3 benchmarks/grpo_step.py 0.5B 1.5B turns --steps 2 --trl 'generate, bf16 weights' --limit 120 --json "$out/speed.jsonl"; }
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

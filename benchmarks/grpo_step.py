@@ -1,6 +1,6 @@
 """Time a whole GRPO step, from reset to optimiser step, beside TRL's GRPOTrainer.
 
-    pip install trl
+    pip install ".[trl]"
     python benchmarks/grpo_step.py A C               # on a CPU
     python benchmarks/grpo_step.py 0.5B 1.5B turns   # on a GPU
 
