@@ -1,6 +1,7 @@
 """The learning experiments that the docs report: python benchmarks/learning.py PART [NAME ...]
 
-agents    each agent's greedy test score before and after, on three seeds
+agents    greedy test scores before and after, on three seeds, of the agents that the leaderboard lacks
+rounds    iterative-grpo's true and learned rewards, beside two frozen reward models
 tune      the turns that grpo and turn-grpo need to reach 0.8 on Maze, over a grid, on a seed of its own
 credit    the same for each one's best setting, on five other seeds
 cartpole  ppo beside Stable-Baselines3's default PPO
@@ -19,15 +20,23 @@ from textenvs_agents import PPO, agent_class
 
 REVERSE = "Reverse", {"length": 4}
 AGENT_TASKS = {
-    **dict.fromkeys(("reinforce", "ppo", "ppo-penalty"), (*REVERSE, 25_000, {})),
-    **dict.fromkeys(("rloo", "grpo", "dr-grpo", "dapo", "turn-grpo"), (*REVERSE, 40_000, {})),
-    "process-grpo": ("Steps", {"steps": 2, "operators": "+"}, 150_000, {}),
-    "iterative-grpo": ("Recall", {}, 40_000, {}),
+    "ppo-penalty": (*REVERSE, 25_000, {}),
+    "rloo": (*REVERSE, 40_000, {}),
+    "dr-grpo": (*REVERSE, 40_000, {}),
+    "process-grpo": (
+        "Steps",
+        {"steps": 2, "operators": "+"},
+        200_000,
+        {"learning_rate": 1e-3, "kl_coef": 0.8, "kl_half_life": 300},
+    ),
     "dpo": (*REVERSE, 25_000, {}),
     "sft": (*REVERSE, 5_000, {}),
 }
-MAZE = {"size": 3}
-GRIDS = {"grpo": [], "turn-grpo": []}
+MAZE = {"size": 3, "max_turns": 20}
+GRIDS = {
+    "grpo": [{"prompts": 8}, {"prompts": 4}, {"prompts": 2}],
+    "turn-grpo": [{"prompts": 8, "gamma": 0.8}, *({"prompts": n, "gamma": 0.8, "turn_weight": 2} for n in (4, 2))],
+}
 BEST = {"grpo": {}, "turn-grpo": {}}
 
 
@@ -43,7 +52,18 @@ def agents(*names):
         print(f"{name}, {task}, {turns:,} turns: {', '.join(scores)}", flush=True)
 
 
-def turns_to_reach(name, seed, settings, every=2_500, budget=150_000):
+def rounds():
+    """The last reward model is frozen after as many pairs as the iterative one gets in all."""
+    for settings in ({}, {"freeze_reward_model": True}, {"freeze_reward_model": True, "round_draws": 80}):
+        for seed in range(3):
+            agent, log = agent_class("iterative-grpo")("textenvs/Recall-v0", "tiny", seed, **settings), []
+            before = textenvs.evaluate(agent.policy, agent.task.split("test")).score
+            after = textenvs.evaluate(agent.learn(40_000, callback=log.append).policy, agent.task.split("test")).score
+            ends = {name: [round(log[step][name], 2) for step in (0, -1)] for name in ("reward", "task_reward")}
+            print(f"{settings} seed {seed}: test {before:.2f} to {after:.2f}, in training {ends}", flush=True)
+
+
+def turns_to_reach(name, seed, settings, every=5_000, budget=200_000):
     agent = agent_class(name)("textenvs/Maze-v0", "tiny", seed, MAZE, **settings)
     for goal in range(every, budget + 1, every):
         agent.learn(max(1, goal - agent.progress.turns))
@@ -98,5 +118,5 @@ def cartpole():
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    parts = {part.__name__: part for part in (agents, tune, credit, cartpole)}
+    parts = {part.__name__: part for part in (agents, rounds, tune, credit, cartpole)}
     parts[sys.argv[1]](*sys.argv[2:]) if sys.argv[1:2] and sys.argv[1] in parts else print(__doc__)

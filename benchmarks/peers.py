@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 import transformers
+from environments import seconds
 from grpo_step import time_ours, time_trl
 from processes import FreshProcesses
 from workload import SHAPES, save_random_model
@@ -124,20 +125,11 @@ def sort() -> Iterator[Row]:
     yield row("Time to 0.85 on `Sort`", ours, "TRL", theirs)
 
 
-def seconds(work: Callable[[], Any], runs: int = 1) -> float:
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def evaluation() -> Iterator[Row]:
     """A real model on real prompts, so that replies end at different lengths."""
     problems, limit, name = 64, 48, "textenvs/Arithmetic-v0"
     policy = load_policy(SMOL, max_new_tokens=limit, precision="bf16")
-    ours = seconds(lambda: textenvs.evaluate(policy, name, episodes=problems))
+    ours = seconds(lambda: textenvs.evaluate(policy, name, episodes=problems), 1)
 
     env, tokenizer = (
         make_env(name, {"split": "test"}),
@@ -157,7 +149,7 @@ def evaluation() -> Iterator[Row]:
             )
             tokenizer.batch_decode(model.generate(**batch, max_new_tokens=limit, do_sample=False))
 
-    yield row("`eval` of SmolLM2-135M", ours, "`generate`", min(seconds(lambda n=n: generate(n)) for n in (32, 64)))
+    yield row("`eval` of SmolLM2-135M", ours, "`generate`", min(seconds(lambda n=n: generate(n), 1) for n in (32, 64)))
 
 
 def games() -> Iterator[Row]:

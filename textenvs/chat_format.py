@@ -21,7 +21,7 @@ class ChatFormat:
     """
 
     def __init__(self, tokenizer: Any, system: str | None = None, stop_ids: Iterable[int] = ()) -> None:
-        self.tokenizer = tokenizer
+        self.tokenizer, self.system = tokenizer, system
         self._decoder = getattr(tokenizer, "backend_tokenizer", tokenizer)
         added = tokenizer.added_tokens_decoder
         special = {token.content for token in added.values() if token.special} | set(tokenizer.all_special_tokens)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
@@ -37,7 +37,7 @@ class AsyncRollouts(Rollouts):
         self, env: gym.Env, policy: Any, settings: Settings, seed: int, reward_model: RewardModel | None
     ) -> None:
         super().__init__(env, policy, settings, seed, reward_model)
-        self._ahead = replace(self._policy, sampler=policy.sampler.frozen_copy(), rng=type(policy.rng)())
+        self._ahead = self._policy.frozen_copy()
         self._thread: threading.Thread | None = None
 
     def _start(self, number: int) -> None:

@@ -28,7 +28,7 @@ def train_agent(
     max_hours: float | None = None,
     callback: Callable[[dict[str, Any]], bool | None] | None = None,
 ) -> dict[str, Any]:
-    """Train an agent into the folder `out`, and return what its results.json holds."""
+    """Train an agent into the folder `out`, and return what its results.json holds. Only rank 0 has scores."""
     whole_number("turns", turns, 1, 10**12)
     if not resume and not rank():
         refuse_earlier_run(Path(out))
@@ -38,7 +38,7 @@ def train_agent(
         raise InputError(f"{name} isn't a setting: it has an option of its own.")
     made = (agent_class(agent) if isinstance(agent, str) else agent)(env, model, seed, env_args, **(settings or {}))
     made.learn(turns, out=out, resume=resume, max_hours=max_hours, callback=callback)
-    return read_results(Path(out).expanduser())
+    return {"envs": {}} if rank() else read_results(Path(out).expanduser())
 
 
 def progress_note(metrics: Mapping[str, Any]) -> str:

@@ -95,6 +95,9 @@ class MLPPolicy:
         self._trajectories = {}
         self.use_spaces(episodes.env)
 
+    def frozen_copy(self) -> "MLPPolicy":
+        return MLPPolicy(self.sampler.frozen_copy(), self.temperature)
+
     def use_spaces(self, env: Any) -> None:
         network: Any = self.sampler.network
         if _sizes(env) != (network.inputs, network.vocabulary):

@@ -1,5 +1,6 @@
 """A language model as a batched policy that records what it samples."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -28,6 +29,11 @@ class LanguagePolicy:
     def begin(self, episodes: Episodes) -> None:
         self._trajectories = {}
         self.sampler.forget()
+
+    def frozen_copy(self) -> "LanguagePolicy":
+        """Return a policy for another thread. A tokenizer changes its own settings as it works, so it is copied too."""
+        chat = ChatFormat(copy.deepcopy(self.format.tokenizer), self.format.system, self.format.stop_ids)
+        return LanguagePolicy(self.sampler.frozen_copy(), chat, self.max_new_tokens, self.temperature)
 
     def act(self, episode_ids: Sequence[int], observations: Sequence[str]) -> list[str | None]:
         """Reply to each observation. An episode that has outgrown the context gets None."""

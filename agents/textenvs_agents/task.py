@@ -7,6 +7,7 @@ from typing import Any, Self
 import gymnasium as gym
 
 from textenvs.base import TextEnv
+from textenvs.classic import Classic
 from textenvs.errors import InputError
 from textenvs.registry import EnvSource, env_name, in_split, make_env, task_of, text_twin
 from textenvs.results import UNRECORDED, recordable
@@ -25,7 +26,7 @@ class Task:
         self.name = env_name(self.env)
         self.training = text_twin(self.split("train"))
         spec = self.env.unwrapped.spec
-        if isinstance(source, gym.Env) and spec and source is source.unwrapped:
+        if isinstance(source, gym.Env) and spec and self.env is self.env.unwrapped and not isinstance(task, Classic):
             source, env_args = spec.id, {key: value for key, value in spec.kwargs.items() if key != "entry_point"}
         self.source = source if isinstance(source, str) else recordable(source)
         self.env_args = recordable(env_args or {})

@@ -94,5 +94,7 @@ def test_a_fault_in_a_tool_reaches_the_caller_and_no_thread_is_left(make_agent, 
 
 
 def test_async_rollouts_learn():
+    bandit = GRPO("textenvs/ToolChoice-v0", env_args={"think_cost": 2}, max_staleness=2).learn(3_000)
+    assert textenvs.evaluate(bandit.policy, bandit.task.split("validation")).mean_return > 2
     agent = GRPO("textenvs/Reverse-v0", env_args={"length": 3}, max_staleness=2, device="cpu").learn(30_000)
     assert textenvs.evaluate(agent.policy, agent.task.split("validation")).score > 0.6

@@ -34,7 +34,12 @@ class IterativeGRPO(GRPO):
 
     name = "iterative-grpo"
     settings_type = IterativeGRPOSettings
-    tiny_preset: ClassVar[Mapping[str, Any]] = {"prompts": 32, "reward_learning_rate": 1e-3}
+    tiny_preset: ClassVar[Mapping[str, Any]] = {
+        "prompts": 32,
+        "learning_rate": 5e-4,
+        "round_steps": 5,
+        "reward_learning_rate": 1e-3,
+    }
 
     def setup(self) -> None:
         if not self.task.has_text:
