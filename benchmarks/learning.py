@@ -37,7 +37,7 @@ GRIDS = {
     "grpo": [{"prompts": 8}, {"prompts": 4}, {"prompts": 2}],
     "turn-grpo": [{"prompts": 8, "gamma": 0.8}, *({"prompts": n, "gamma": 0.8, "turn_weight": 2} for n in (4, 2))],
 }
-BEST = {"grpo": {}, "turn-grpo": {}}
+BEST = {"grpo": GRIDS["grpo"][1], "turn-grpo": GRIDS["turn-grpo"][1]}
 
 
 def agents(*names):

@@ -59,7 +59,8 @@ def steps() -> Iterator[Row]:
         ratios.append(best / own)
         yield row(f"GRPO step, {name}", own, "TRL", best)
         if name == "C":
-            yield row("Peak memory, C", ours["peak_gb"], "TRL", min(run["peak_gb"] for run in theirs), "GB")
+            for peer, run in zip(("TRL, fp32 weights", "TRL, bf16 weights"), theirs, strict=True):
+                yield row("Peak memory, C", ours["peak_gb"], peer, run["peak_gb"], "GB")
         if name == "D":
             yield "Geometric mean, A to D", "", "", f"{geometric_mean(ratios):.1f}×"
 

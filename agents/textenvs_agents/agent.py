@@ -215,6 +215,7 @@ class Agent(ABC):
         return advantages
 
     def _learn_from(self, batch: Batch) -> dict[str, float]:
+        self.policy.sampler.forget()  # the weights are about to change
         trajectories, advantages = batch.trajectories, self.checked_advantages(batch)
         numbers = per_trajectory(np.arange(len(trajectories)), [len(group) for group in batch.groups])
         parts, updates = min(getattr(self.settings, "minibatches", 1), len(numbers)), []
@@ -223,7 +224,6 @@ class Agent(ABC):
             for part in range(parts):
                 chosen = np.concatenate(order[part::parts]).tolist()
                 updates.append(self.update([trajectories[n] for n in chosen], [advantages[n] for n in chosen]))
-        self.policy.sampler.forget()
         means = {name: sum(update[name] for update in updates) / len(updates) for name in updates[0]}
         return means | self.after_updates(batch)
 

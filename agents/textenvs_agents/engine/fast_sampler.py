@@ -14,6 +14,7 @@ from textenvs_agents.engine.graphs import Graph, graph_batch_size
 from textenvs_agents.engine.joined import JoinedProjections
 from textenvs_agents.engine.logits import sample
 from textenvs_agents.engine.network import Network
+from textenvs_agents.engine.prepacked import PrepackedLinears
 from textenvs_agents.engine.sampler import Context, Sampler
 
 _CPU_CACHE_BYTES = 2 << 30
@@ -30,6 +31,7 @@ class FastSampler(Sampler):
         memory = _CARD_SHARE * torch.cuda.mem_get_info(network.device)[0] if on_card else _CPU_CACHE_BYTES
         self.cache_tokens = int(memory) // (widths * attention_dtype(network.embedding).itemsize)
         self.joined = JoinedProjections(network.body, memory / 4 if graphs else 0)
+        self.prepacked = PrepackedLinears(network, memory)
         self.release()
 
     def frozen_copy(self) -> Sampler:
@@ -45,6 +47,7 @@ class FastSampler(Sampler):
     def forget(self) -> None:
         self._rows: dict[Context, int] = {}
         self._cached: dict[Context, int] = {}
+        self.prepacked.forget()
 
     def _capacity_for(self, length: int) -> int:
         step = max(16, 1 << max(0, length.bit_length() - 3))  # sizes a quarter apart, so that growth is rare
@@ -132,9 +135,10 @@ class FastSampler(Sampler):
                     self._graphs[key] = Graph(step, (tokens, rows, positions, noise[0]), self._pool)
             step = self._graphs[key]
         all_tokens, all_log_probs = rows.new_empty(noise.shape[:2]), noise.new_empty(noise.shape[:2])
-        for number in range(len(noise)):
-            tokens, all_log_probs[number], positions = step(tokens, rows, positions, noise[number])
-            all_tokens[number] = tokens
+        with self.prepacked.in_place():
+            for number in range(len(noise)):
+                tokens, all_log_probs[number], positions = step(tokens, rows, positions, noise[number])
+                all_tokens[number] = tokens
         return all_tokens[:, :count], all_log_probs[:, :count]
 
     def generate(self, contexts: Sequence[Context], *args: object, **kwargs: object) -> None:

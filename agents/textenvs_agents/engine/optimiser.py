@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from textenvs.interrupts import RunStopped
 
+_PIECE = 2**18
+
 
 def cast_weights(module: nn.Module, dtype: torch.dtype) -> None:
     """Cast the parameters but not the buffers: rotary frequencies must stay fp32."""
@@ -16,9 +18,16 @@ def cast_weights(module: nn.Module, dtype: torch.dtype) -> None:
         parameter.data = parameter.data.to(dtype)
 
 
-def _accumulate(master: Tensor, parameter: Tensor) -> None:
+def _accumulate(master: Tensor, kept: Tensor | None, parameter: Tensor) -> None:
+    """A CPU pays more for fresh pages than for the sum, so it has a `kept` buffer, and converts a piece at a time."""
     assert parameter.grad is not None
-    master.grad = parameter.grad.float() if master.grad is None else master.grad.add_(parameter.grad)
+    if master.grad is None:
+        master.grad = parameter.grad.float() if kept is None else kept.copy_(parameter.grad)
+    elif kept is None:
+        master.grad.add_(parameter.grad)
+    else:
+        for total, more in zip(kept.view(-1).split(_PIECE), parameter.grad.reshape(-1).split(_PIECE), strict=True):
+            total.add_(more)
     parameter.grad = None
 
 
@@ -33,7 +42,8 @@ class Optimiser:
             self.masters = {name: weight.detach().float() for name, weight in self._working.items()}
             cast_weights(module, dtype)
             for name, weight in self._working.items():
-                weight.register_post_accumulate_grad_hook(partial(_accumulate, self.masters[name]))
+                kept = torch.empty(weight.shape) if weight.device.type == "cpu" else None
+                weight.register_post_accumulate_grad_hook(partial(_accumulate, self.masters[name], kept))
         self.max_grad_norm = max_grad_norm
         self.restart(learning_rate)
 
