@@ -291,8 +291,9 @@ def test_skipping_zero_advantages_is_exact(make_agent):
     )
 
 
-def test_episodes_may_join_the_cache_between_other_episodes_turns(make_agent, device):
-    agent = make_agent(device=device)
+@pytest.mark.parametrize("system", [None, "a long start that every prompt shares"])
+def test_episodes_may_join_the_cache_between_other_episodes_turns(make_agent, device, system):
+    agent = make_agent(device=device, system=system)
     policy, first_ids = agent.rollouts._policy, []
     with textenvs.Episodes(Chatter, problems=2, group=3) as runner:
         policy.begin(runner)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain
+from os.path import commonprefix
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from textenvs_agents.engine.sampler import Context, Sampler
 
 _CPU_CACHE_BYTES = 2 << 30
 _CARD_SHARE = 0.2
+_SHORTEST_COMMON_START = 16
 
 
 class FastSampler(Sampler):
@@ -80,9 +82,9 @@ class FastSampler(Sampler):
             return self._extend(contexts)
 
         self._rows |= {context: row for row, context in enumerate(new, added.start)}
-        self._cached |= dict.fromkeys(new, 0)
         firsts: dict[tuple[int, ...], Context] = {}
         owners = {context: firsts.setdefault(tuple(context.ids), context) for context in new}
+        self._cached |= dict.fromkeys(new, self._read_common_start(added, list(firsts)))
         lengths = [len(context.ids) for context in new]
         self.cache.assign_prompts(added, [self._rows[owner] for owner in owners.values()], lengths)
         run = [context for context in contexts if owners.get(context, context) is context]
@@ -93,6 +95,18 @@ class FastSampler(Sampler):
         self._cached.update(zip(new, lengths, strict=True))
         places = {context: place for place, context in enumerate(run)}
         return logits[as_index([places[owners.get(context, context)] for context in contexts], self.network.device)]
+
+    def _read_common_start(self, rows: slice, prompts: Sequence[tuple[int, ...]]) -> int:
+        """Read once what new rows' different prompts all begin with, such as a system prompt. Returns its length."""
+        start = commonprefix([ids[:-1] for ids in prompts]) if len(prompts) > 1 else ()  # type: ignore[type-var]
+        if len(start) < _SHORTEST_COMMON_START:
+            return 0
+        count, device = rows.stop - rows.start, self.network.device
+        self.cache.assign_prompts(rows, [rows.start] * count, [len(start)] * count)
+        place = (np.array([number]) for number in (rows.start, 0, len(start)))
+        self.network.run_packed(as_index(start, device), *self.cache.extension(*place))
+        self.cache.copy_prompts(rows, len(start))
+        return len(start)
 
     def _extend(self, contexts: Sequence[Context]) -> Tensor:
         """Cache the ids that each context has gained, and return the logits after them."""
