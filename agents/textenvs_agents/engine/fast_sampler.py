@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import chain
-from os.path import commonprefix
+from itertools import chain, takewhile
 
 import numpy as np
 import torch
@@ -98,8 +97,9 @@ class FastSampler(Sampler):
 
     def _read_common_start(self, rows: slice, prompts: Sequence[tuple[int, ...]]) -> int:
         """Read once what new rows' different prompts all begin with, such as a system prompt. Returns its length."""
-        start = commonprefix([ids[:-1] for ids in prompts]) if len(prompts) > 1 else ()  # type: ignore[type-var]
-        if len(start) < _SHORTEST_COMMON_START:
+        first, last = min(prompts), max(prompts)  # what these two share, all between them do
+        start = [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first[:-1], last, strict=False))]
+        if len(prompts) < 2 or len(start) < _SHORTEST_COMMON_START:
             return 0
         count, device = rows.stop - rows.start, self.network.device
         self.cache.assign_prompts(rows, [rows.start] * count, [len(start)] * count)
