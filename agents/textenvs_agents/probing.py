@@ -120,7 +120,8 @@ def probe_credit(
     if horizons and keyword is None:
         raise InputError(f"A horizon is set through one of {', '.join(_HORIZON_KEYWORDS)}, and this task takes none.")
     rows = []
-    for horizon in [*(horizons or ())] or [None]:
+    tried: Sequence[int | None] = horizons or (None,)
+    for horizon in tried:
         made = make_env(env, env_args | ({} if keyword is None or horizon is None else {keyword: horizon}))
         policy, rng = TabularPolicy(made, seed, real_number("skill", skill)), np.random.default_rng(seed)
         if np.abs(policy.gradient).max() < 1e-12:

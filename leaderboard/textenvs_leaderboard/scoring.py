@@ -105,7 +105,7 @@ def score_policy(
     with claim(folder, identity, resume):
         if player is None:
             job: dict[str, Any] = {"policy": policy, "settings": settings, "episodes": episodes, "options": options}
-            jobs = {
+            jobs: dict[str, dict[str, Any]] = {
                 entry.key: job
                 | {"suite": chosen.model_copy(update={"envs": [entry]}), "out": folder / "parts" / str(number)}
                 for number, entry in enumerate(chosen.envs)
