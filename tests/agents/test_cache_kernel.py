@@ -28,10 +28,10 @@ def test_kernel_equals_padded_attention_and_reads_no_unfilled_slot(device, shape
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
     for cache in (kernel, padded):
-        cache.assign_prompts([0, 0, 2, 2], [70, 70, 5, 5])
+        cache.assign_prompts(slice(None), [0, 0, 2, 2], [70, 70, 5, 5])
     compare(lambda cache: cache.extension(np.array([0, 2]), np.array([0, 0]), np.array([70, 5]))[1], 75)
     for cache in (kernel, padded):
-        cache.copy_prompts(4, 70)
+        cache.copy_prompts(slice(None), 70)
     compare(lambda cache: cache.extension(np.array([1, 3]), np.array([70, 5]), np.array([1, 66]))[1], 67)
     rows, positions = torch.tensor([[3, 0, 1], [71, 70, 71]], device=device)
     compare(lambda cache: cache.decode_step(rows, positions), 3)

@@ -27,7 +27,7 @@ def test_importing_needs_no_posix_module_and_no_extra():
 
 
 def test_an_unknown_name_lists_the_known():
-    with pytest.raises(ValueError, match="'bubblewrap', 'landlock', 'docker', 'unsafe', not 'none'"):
+    with pytest.raises(ValueError, match="'bubblewrap', 'landlock', 'docker', 'ray', 'unsafe', not 'none'"):
         Sandbox("none")
 
 
