@@ -1,6 +1,7 @@
 """The ids, and making an environment from any of the ways that users name one."""
 
 import copy
+import difflib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -84,6 +85,8 @@ def make_env(source: EnvSource, settings: Mapping[str, Any] | None = None) -> gy
 
 
 def _unknown_id(name: str) -> InputError:
+    if close := difflib.get_close_matches(name, [other for other in gym.registry if "/" not in other], 1, 0.85):
+        return unknown("environment", name, close)
     spelled_out = name if "/" in name else f"textenvs/{name}"
     hint = str(unknown("environment", spelled_out, [*_TEXT_IDS, *_TOKEN_IDS]))
     return InputError(hint.replace(repr(spelled_out), repr(name), 1))

@@ -19,7 +19,9 @@ _LONGEST_WAIT = timedelta(hours=24)  # the others wait while rank 0 scores the m
 
 def join() -> None:
     if rank_count() > 1 and not distributed.is_initialized():
-        distributed.init_process_group("cpu:gloo" + ",cuda:nccl" * torch.cuda.is_available(), timeout=_LONGEST_WAIT)
+        distributed.init_process_group(
+            "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=_LONGEST_WAIT
+        )
         atexit.register(distributed.destroy_process_group)
 
 

@@ -167,3 +167,5 @@ def test_an_mlp_run_on_a_classic_task_is_saved_and_loaded(tmp_path):
         PPO("textenvs/Sort-v0", tmp_path)
     with pytest.raises(textenvs.InputError, match="Discrete actions"):
         PPO("Pendulum-v1")
+    with pytest.raises(textenvs.InputError, match="Did you mean 'CartPole-v1'"):
+        PPO("CartPol-v1")

@@ -71,9 +71,6 @@ class GuessNumber(TextEnv[Game]):
             return Outcome(Game(secret, low, guess - 1 if guess <= high else high), "Lower.")
         return Outcome(Game(secret, secret, secret), "Correct.", {"accuracy": 1.0}, True, True)
 
-    def moves(self, state: Game) -> list[str]:
-        return [str(number) for number in range(1, self.numbers + 1)]
-
     def expert(self, state: Game) -> str:
         return str((state.low + state.high) // 2)
 
