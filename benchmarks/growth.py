@@ -62,9 +62,9 @@ class SlowGame(GuessNumber):
 
 
 def asynchronous():
-    sizes, turns = {"numbers": 7, "tries": 3}, 80_000
+    sizes = {"numbers": 7, "tries": 3}
     for seed in range(2):
-        for staleness in (0, 2, 4):
+        for staleness, turns in ((0, 80_000), (2, 120_000)):
             agent = GRPO(SlowGame, "tiny", seed, sizes, max_staleness=staleness, tool_workers=256)
             start = time.perf_counter()
             rate = 256 * agent.learn(turns).progress.steps / (time.perf_counter() - start)
