@@ -155,10 +155,8 @@ class Agent(ABC):
         kept = ranks.own_part([n for n, own in enumerate(advantages) if kl_coef or settings.entropy_coef or own.any()])
         if not kept:
             return {"loss": 0.0, "clip_fraction": 0.0}
-        chosen, shares = (
-            [trajectories[n] for n in kept],
-            losses.shares(self.averaging, lengths, self.policy.max_new_tokens),
-        )
+        chosen = [trajectories[n] for n in kept]
+        shares = losses.shares(self.averaging, lengths, self.policy.max_new_tokens)
         weights, old = self.flat([np.repeat(shares[kept], lengths[kept])]), self.flat([t.log_probs for t in chosen])
         if any(trajectory.sampler_log_probs for trajectory in chosen):
             weights *= losses.importance(old, self.flat([t.sampler_log_probs or t.log_probs for t in chosen]))
@@ -208,7 +206,7 @@ class Agent(ABC):
             trajectory.reference_log_probs = own
         return float((np.concatenate([t.log_probs for t in measured]) - np.concatenate(scores)).mean())
 
-    def checked_advantages(self, batch: Batch) -> list[np.ndarray]:
+    def _checked_advantages(self, batch: Batch) -> list[np.ndarray]:
         advantages = [np.asarray(advantage, dtype=np.float64) for advantage in self.advantages(batch)]
         if [advantage.shape for advantage in advantages] != [(len(t.log_probs),) for t in batch.trajectories]:
             raise InputError(f"{type(self).__name__}'s credit rule must give one advantage for each sampled token.")
@@ -216,7 +214,7 @@ class Agent(ABC):
 
     def _learn_from(self, batch: Batch) -> dict[str, float]:
         self.policy.sampler.forget()  # the weights are about to change
-        trajectories, advantages = batch.trajectories, self.checked_advantages(batch)
+        trajectories, advantages = batch.trajectories, self._checked_advantages(batch)
         numbers = per_trajectory(np.arange(len(trajectories)), [len(group) for group in batch.groups])
         parts, updates = min(getattr(self.settings, "minibatches", 1), len(numbers)), []
         for epoch in range(getattr(self.settings, "epochs", 1)):

@@ -63,12 +63,12 @@ class Benchmark:
         model = models.locate(model or suite.model)
         if tuning:  # a game with no splits is held out by its seeds alone
             suite = suite.model_copy(update={"name": suite.name.removesuffix(CHANGED) + CHANGED, "eval_seed": 2**31})
-        fixed = {"eval_episodes": suite.eval_episodes, "eval_seed": suite.eval_seed}
-        fixed_split = {"eval_split": "validation" if tuning else "test"}
-        for name in (fixed.keys() | fixed_split.keys()) & set(settings or ()):
+        split = "validation" if tuning else "test"
+        fixed = {"eval_episodes": suite.eval_episodes, "eval_seed": suite.eval_seed, "eval_split": split}
+        for name in fixed.keys() & set(settings or ()):
             raise InputError(f"The suite fixes {name}.")
         self.suite, self.seeds, self.overrides = suite, seeds, recordable(settings or {})
-        settings = {**(settings or {}), **fixed, **fixed_split}
+        settings = {**(settings or {}), **fixed}
         made = {entry.key: Task(entry.id, entry.args) for entry in suite.envs}
         resolved = [agent_type.resolve_settings(model, settings, task) for task in made.values()]
         models.placement(resolved[0])
@@ -122,7 +122,7 @@ def run_together(
         report(job, metrics | {"budget": plan[job]["turns"]})
 
     def report_end(job: str) -> None:
-        run = next(iter(read_results(plan[job]["out"])["envs"].values()))
+        run = _outcome(plan[job]["out"])
         report_job(job, {"turns": run["turns"], "curve": run["curve"]})
 
     leading = [] if rank() else benchmarks
@@ -162,8 +162,12 @@ def run_benchmark(
     )
 
 
+def _outcome(run: Path) -> dict[str, Any]:
+    return next(iter(read_results(run)["envs"].values()))
+
+
 def _across_seeds(entry: Entry, seeds: Sequence[int], folders: Sequence[Path]) -> dict[str, Any]:
-    runs = [next(iter(read_results(folder)["envs"].values())) for folder in folders]
+    runs = list(map(_outcome, folders))
     means = {name: fmean(run[name] for run in runs) for name in ("before", "score", "mean_return")}
     totals = {name: sum(run[name] for run in runs) for name in ("episodes", "cut", "dropped")}
     by_seed = {str(seed): run for seed, run in zip(seeds, runs, strict=True)}

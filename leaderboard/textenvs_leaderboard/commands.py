@@ -62,18 +62,24 @@ def bench(
         def report(job: str, metrics: dict[str, Any]) -> None:
             bars.update(job, metrics["turns"], metrics["budget"], progress_note(metrics))
 
-        benchmarks, running = [], {"jobs": jobs, "ray": ray, "report": report}
+        benchmarks = []
         for name, folder in zip(agent, folders, strict=True):
             best: dict[str, Any] = {}
             if sweep:
-                shared: dict[str, Any] = {
-                    "model": model,
-                    "seeds": seeds,
-                    "settings": settings,
-                    "resume": resume,
-                    **running,
-                }
-                trials = run_sweep(name, chosen, folder, parse_sweep(sweep), **shared)
+                grid = parse_sweep(sweep)
+                trials = run_sweep(
+                    name,
+                    chosen,
+                    folder,
+                    grid,
+                    model=model,
+                    seeds=seeds,
+                    settings=settings,
+                    jobs=jobs,
+                    ray=ray,
+                    resume=resume,
+                    report=report,
+                )
                 best = trials[0][0]
                 print_table((*best, "validation"), ([*map(str, trial.values()), score] for trial, score in trials))
             benchmarks.append(Benchmark(name, chosen, folder, model, seeds, settings | best, resume))
